@@ -46,10 +46,11 @@ class Cosine:
     steps: int
     rise: int = 0
     hold: int = 0
+    drop: float = 1.0  # The fall starts from this height
 
     def __call__(self, step: int) -> float:
         if step < self.rise:
             return (step + 1) / self.rise
         start = self.rise + self.hold
-        fallen = max(step - start, 0) / max(self.steps - start, 1)
-        return (1 + math.cos(math.pi * min(fallen, 1))) / 2
+        fallen = min((step - start) / max(self.steps - start, 1), 1)
+        return 1.0 if step < start else self.drop * (1 + math.cos(math.pi * fallen)) / 2
