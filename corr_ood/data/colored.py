@@ -9,10 +9,10 @@ __all__ = ['cmnist', 'digit_transfer', 'colored_mnist']
 from collections.abc import Sequence
 
 import torch
-from .digits import bundled_digits, mnist, mnist_m, svhn
 from torch import Generator, Tensor
 
 from .core import Domains, Split, random_splits
+from .digits import bundled_digits, mnist, mnist_m, svhn
 from ..errors import InputError
 
 # %% ../../nbs/13_data.colored.ipynb #26ece285
@@ -57,14 +57,21 @@ def cmnist(
     shifted = {"test": _paint(grey["test"], shared, generator)}
     return Domains({"source": source, "shifted": shifted}, sources={"digits": digits})
 
-# %% ../../nbs/13_data.colored.ipynb #a1f0a576
-def digit_transfer(seed: int = 0) -> Domains:
+# %% ../../nbs/13_data.colored.ipynb #67d3973f
+def digit_transfer(
+    seed: int = 0,
+    sample: int | None = None,  # Keep only this many images of each split, for a quick check
+) -> Domains:
     "C-MNIST with the test digits of MNIST, MNIST-M and SVHN as further test domains."
     grey = mnist()["test"]
     others = {"mnist": Split(grey.x.expand(-1, 3, -1, -1), grey.y), "mnist-m": mnist_m()}
     others["svhn"] = svhn()
-    tests = {name: {"test": split} for name, split in others.items()}
-    return Domains({**cmnist(seed), **tests}, sources={"digits": "mnist"})
+    every = {**cmnist(seed), **{name: {"test": split} for name, split in others.items()}}
+    if sample is not None:
+        every = {
+            d: {n: Split(s.x[:sample], s.y[:sample]) for n, s in every[d].items()} for d in every
+        }
+    return Domains(every, sources={"digits": "mnist"})
 
 # %% ../../nbs/13_data.colored.ipynb #4f052812
 def _flip(bits: Tensor, p: float, generator: Generator) -> Tensor:

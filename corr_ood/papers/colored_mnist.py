@@ -34,11 +34,11 @@ def _objectives(n: int, warmup: int, paper: bool) -> dict[str, Spec]:
     }
 
 # %% ../../nbs/47_papers.colored_mnist.ipynb #bc735cd1
-def _colored_run(preset: str, method: str, data: Spec) -> Run:
+def _colored_run(preset: str, method: str, data: Spec, short: bool = False) -> Run:
     "One objective on one variant of Colored MNIST."
     width, lr, l2, warmup, steps = {
         "smoke": (8, 6e-3, 4e-4, 2, 4),
-        "cpu": (96, 6e-3, 4e-4, 100, 200),
+        "cpu": (96, 6e-3, 4e-4, 80, 140) if short else (96, 6e-3, 4e-4, 100, 200),
         "paper": (390, 4.9e-4, 1.1e-3, 190, 501)
         if method == "irm"
         else (256, 1e-3, 5e-4, 100, 501),
@@ -52,7 +52,7 @@ def _colored_run(preset: str, method: str, data: Spec) -> Run:
         batch_size=None,
         optimizer=Spec("adam", lr=lr),
         lr_schedule=None if paper else Cosine(steps, hold=warmup, drop=1 / 3),
-        eval_every={"smoke": 2, "cpu": 10, "paper": 1}[preset],
+        eval_every={"smoke": 2, "cpu": 20 if short else 10, "paper": 1}[preset],
         method=method,
     )
 
@@ -75,7 +75,9 @@ def _declare(preset: str) -> list[Run]:
         standard = (train, noise) == ((0.1, 0.2), 0.25)
         data = Spec("colored_mnist", train=train, noise=noise)
         for method in _objectives(2, 0, False):
-            run = _colored_run(preset, method, data)
+            if method == "rvp-smooth" and not standard:
+                continue
+            run = _colored_run(preset, method, data, short=not standard)
             run = run if standard else replace(run, setting=_variant(train, noise))
             runs += [
                 replace(run, seed=s) for s in range(seeds if standard or preset == "paper" else 1)
@@ -88,6 +90,6 @@ COLORED_MNIST = Experiment(
     "colored-mnist",
     "Risk Variance Penalization, Figures 1 and 2: every objective on Colored MNIST",
     _declare,
-    "Scaled down: width 96 and 200 steps. The recipe was tuned with the test domains in view.",
+    "Scaled down: width 96 and 200 steps, or 140 off the standard task. The recipe was tuned with the test domains in view.",
     input_shape=(25_000, 2, 14, 14),
 )
