@@ -13,11 +13,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from .schedule import Weight
 from fastai.callback.core import Callback
 from fastai.learner import ValueMetric
 from torch import Tensor
 
+from .schedule import Weight
 from ..errors import InputError
 from ..losses.risk import domain_risks
 

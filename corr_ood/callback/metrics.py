@@ -9,10 +9,10 @@ __all__ = ['DomainAccuracy', 'domain_metrics']
 from collections import Counter
 from typing import Any
 
-from .core import batch_domain
 from fastai.learner import Metric
 from torch import Tensor
 
+from .core import batch_domain
 from ..errors import InputError
 
 # %% ../../nbs/25_callback.metrics.ipynb #8bc6bcfb

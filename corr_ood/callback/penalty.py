@@ -9,6 +9,8 @@ __all__ = ['CorrelationPenalty', 'VIB', 'IRM', 'CLP', 'ALP', 'L2Penalty']
 from typing import Any, Literal
 
 import torch
+from torch import Tensor, nn
+
 from corr_ood.callback.core import (
     PenaltyCallback,
     _count_domains,
@@ -18,8 +20,6 @@ from corr_ood.callback.core import (
 )
 from .perturb import _attack
 from .schedule import Weight
-from torch import Tensor, nn
-
 from ..errors import InputError
 from ..losses.correlation import class_variance
 from ..losses.invariance import irm_from_slopes
@@ -72,9 +72,13 @@ class _LayerPenalty(PenaltyCallback):
             raise InputError(f"The layer that {type(self).__name__} reads was never called.")
         return torch.stack(self.reader.values).sum()
 
+    def before_fit(self) -> None:
+        super().before_fit()
+        self.after_batch()
+
     def after_batch(self) -> None:
         super().after_batch()
-        if self.reader:  # the batch may have been cancelled before its forward pass
+        if self.reader:  # the batch may have been stopped before its forward pass
             self.reader.close()
         self.reader = None
 

@@ -9,12 +9,12 @@ __all__ = ['RandConv', 'Repaint', 'InputNoise', 'PGD']
 from collections.abc import Sequence
 from typing import Any
 
-from ..losses.repaint import repaint
 from torch import Tensor, nn
 
 from .core import PerturbCallback, _Pixels
 from .schedule import Weight
 from ..losses.perturb import input_noise, pgd_attack, rand_conv
+from ..losses.repaint import repaint
 
 # %% ../../nbs/23_callback.perturb.ipynb #869ac2e0
 class RandConv(PerturbCallback):

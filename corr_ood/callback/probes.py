@@ -9,11 +9,11 @@ __all__ = ['SensitivityProbe', 'FirstLayerProbe', 'RedrawFirstLayer']
 from typing import Any
 
 import torch
-from ..theory.sensitivity import input_sensitivity
 from fastai.callback.core import Callback
 from torch import Tensor, nn
 
 from ..models.tools import first_layer
+from ..theory.sensitivity import input_sensitivity
 
 # %% ../../nbs/26_callback.probes.ipynb #420c777e
 class SensitivityProbe(Callback):

@@ -9,10 +9,10 @@ __all__ = ['ERM', 'VREx', 'RVP', 'MMREx', 'GroupDRO', 'Elastic']
 from typing import Any
 
 import torch
-from .core import RiskCallback, batch_domain
-from .schedule import Weight
 from torch import Tensor
 
+from .core import RiskCallback, batch_domain
+from .schedule import Weight
 from corr_ood.losses.risk import (
     elastic,
     group_dro,

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from ..errors import InputError
 from torch import Tensor
+
+from ..errors import InputError
 
 # %% ../../nbs/11_data.core.ipynb #54c321e5
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
 from .core import Domains, Split, random_splits
 from .files import file_checksum
 from ..errors import InputError
-from PIL import Image, ImageOps
-from torch import Tensor
 
 # %% ../../nbs/14_data.images.ipynb #e531652c
 def read_image(path: Path | str) -> Image.Image:

@@ -71,6 +71,9 @@ class OrderedLoader:
                 self.batch_domain = torch.full_like(rows, domain)
                 yield _joined([split.batch(rows)], self.device)
 
+    def to(self, device: torch.device | str) -> None:
+        self.device = torch.device(device)
+
     def new(self, **_: Any) -> "OrderedLoader":
         "An unshuffled loader over the same examples, as fastai's `get_preds` expects."
         splits = dict(zip(self.domain_names, self.splits, strict=True))

@@ -7,11 +7,11 @@ __all__ = ['feature_biases', 'synthetic']
 
 # %% ../../nbs/13a_data.synthetic.ipynb #c7678dd0
 import torch
-from ..theory.correlation import sample_a, sample_b
 from torch import Tensor
 
 from .core import Domains, Split
 from ..errors import InputError
+from ..theory.correlation import sample_a, sample_b
 
 # %% ../../nbs/13a_data.synthetic.ipynb #121aac70
 def feature_biases(d: int = 500, seed: int = 0) -> Tensor:

@@ -11,9 +11,6 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from .checkpoint import _seed_everything
-from .parts import squared_error
-from .run import Run, Spec, _bound
 from fastai.callback.core import CancelBatchException, TrainEvalCallback
 from fastai.learner import Learner
 from fastai.optimizer import OptimWrapper
@@ -23,6 +20,9 @@ from ..data.core import Domains, data_checksum, training_domains
 from ..data.images import ImageFiles, check_images
 from ..data.loaders import domain_loaders
 from ..errors import InputError
+from .checkpoint import _seed_everything
+from .parts import squared_error
+from .run import Run, Spec, _bound
 
 # %% ../../nbs/32b_experiment.assemble.ipynb #80542fa0
 @lru_cache(maxsize=1)

@@ -20,10 +20,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from .store import _FORMAT, _check_format
 
 import corr_ood
 from ..data.files import atomic_path
+from .store import _FORMAT, _check_format
 
 # %% ../../nbs/32a_experiment.checkpoint.ipynb #c58da7f6
 def _seed_everything(seed: int) -> None:

@@ -38,7 +38,8 @@ class Experiment:
     summary: str
     declare: Callable[[str], list[Run]]
     cpu_note: str = ""  # What the `cpu` preset scales down, printed under its tables
-    input_shape: tuple[int, ...] = (3, 28, 28)  # Of the `paper` preset, for estimates of time
+    # The shape of a run's training batch, for estimates of time
+    batch_shape: Callable[[Run], tuple[int, ...]] = lambda run: (run.batch_size or 1, 3, 28, 28)
 
     def runs(self, preset: str = "cpu") -> list[Run]:
         if preset not in PRESETS:

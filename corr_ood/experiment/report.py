@@ -13,11 +13,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .select import RULES, Choice, _main_runs, select
-from .table import Table, _csv
-
 from ..errors import InputError
+from .select import RULES, Choice, _main_runs, select
 from .store import Result
+from .table import Table, _csv
 
 # %% ../../nbs/36a_experiment.report.ipynb #86695128
 def _mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:
@@ -72,7 +71,8 @@ def _unanswered(results: Sequence[Result], choices: Sequence[Choice], rule: str)
     needs = "a valid split in a training domain"
     if rule == "leave-one-out":
         needs = "runs that also hold out each training domain in turn"
-    text = f"The rule gives no answer for some runs of {', '.join(methods)}: it needs a test domain and {needs}."
+    text = f"No answer for some runs of {', '.join(methods)}: "
+    text += f"this rule needs a test domain and {needs}."
     return [text] if methods else []
 
 # %% ../../nbs/36a_experiment.report.ipynb #4c1fd10f

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from .run import _LABELS, Run, _digest
 from filelock import FileLock
 
 from ..data.files import atomic_path
 from ..errors import InputError
+from .run import _LABELS, Run, _digest
 
 # %% ../../nbs/31_experiment.store.ipynb #463a9c6c
 _FORMAT = 1

@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
-from .workers import _cores, _dask_pool, _local_pool, _work
 from rich.console import Console
 from rich.progress import Progress
 
 from ..errors import InputError
 from .run import Run, _bound
 from .store import Result, _extend_plan, read_runs
+from .workers import _cores, _dask_pool, _local_pool, _work
 
 # %% ../../nbs/34b_experiment.sweep.ipynb #5ab6520c
 def _preflight(runs: Sequence[Run], load_data: bool) -> None:

@@ -17,6 +17,13 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from filelock import FileLock, Timeout
+from torch import Tensor, nn
+
+from ..callback.core import PenaltyCallback
+from ..data.files import atomic_path
+from ..data.loaders import OrderedLoader
+from ..errors import InputError
 from .assemble import _build_learner, _build_model, _fit, _load_data
 from corr_ood.experiment.checkpoint import (
     _environment,
@@ -28,13 +35,6 @@ from corr_ood.experiment.checkpoint import (
 from .parts import evaluate
 from .run import Run, Spec
 from .store import _FORMAT, Result, _read_result, _validation_curve, _write_json
-from filelock import FileLock, Timeout
-from torch import Tensor, nn
-
-from ..callback.core import PenaltyCallback
-from ..data.files import atomic_path
-from ..data.loaders import OrderedLoader
-from ..errors import InputError
 from ..models.adapt import adabn
 from ..models.tools import pick_device
 

@@ -62,8 +62,9 @@ def class_variance(
             "class_variance needs activations (B, C, ...) and one class label each, (B,); "
             f"got {tuple(h.shape)} and {tuple(y.shape)}."
         )
-    wide = h.as_subclass(Tensor).to(torch.promote_types(h.dtype, torch.float32))
-    labels = y.as_subclass(Tensor).flatten().contiguous()
+    # fastai's tensor subclasses refuse to mix, and torch.compile cannot trace a needless cast.
+    h, y = (t if type(t) is Tensor else t.as_subclass(Tensor) for t in (h, y))
+    wide, labels = h.to(torch.promote_types(h.dtype, torch.float32)), y.flatten().contiguous()
     slot, size = _class_slots(labels.long() if y.dtype == torch.bool else labels)
     share = 1 / size.to(wide.dtype)
     w = share / (share.sum() * h[0, 0].numel()) if reduction == "mean" else torch.ones_like(share)

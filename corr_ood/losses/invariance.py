@@ -7,10 +7,10 @@ __all__ = ['irm_from_slopes', 'irm_penalty']
 
 # %% ../../nbs/03_losses.invariance.ipynb #fb619464
 import torch
-from .risk import domain_risks
 from torch import Tensor
 
 from ..errors import InputError
+from .risk import domain_risks
 
 # %% ../../nbs/03_losses.invariance.ipynb #22a2643f
 def _scale_slopes(logits: Tensor, y: Tensor) -> Tensor:

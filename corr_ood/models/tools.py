@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from ..errors import InputError
 from torch import nn
+
+from ..errors import InputError
 
 # %% ../../nbs/00b_models.tools.ipynb #6f2d69ba
 def pick_device(name: str | torch.device | None = None) -> torch.device:

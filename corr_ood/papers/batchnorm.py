@@ -6,10 +6,9 @@ __all__ = ['BATCHNORM']
 # %% ../../nbs/44_papers.batchnorm.ipynb #8345e274
 from itertools import product
 
-from .cmnist import _penalty_run, _seeds
-
 from ..experiment.publish import Experiment
 from ..experiment.run import Run
+from .cmnist import _penalty_run, _seeds
 
 # %% ../../nbs/44_papers.batchnorm.ipynb #e09090f5
 def _declare(preset: str) -> list[Run]:

@@ -86,10 +86,15 @@ def _declare(preset: str) -> list[Run]:
     return runs + [replace(grey, setting="greyscale", seed=seed) for seed in range(seeds)]
 
 
+def _whole_data(run: Run) -> tuple[int, ...]:
+    return 3600 if "digits" in run.data.options else 50_000, 2, 14, 14
+
+
 COLORED_MNIST = Experiment(
     "colored-mnist",
     "Risk Variance Penalization, Figures 1 and 2: every objective on Colored MNIST",
     _declare,
-    "Scaled down: width 96 and 200 steps, or 140 off the standard task. The recipe was tuned with the test domains in view.",
-    input_shape=(25_000, 2, 14, 14),
+    "Scaled down: width 96 and 200 steps, or 140 off the standard task. "
+    "The recipe was tuned with the test domains in view.",
+    batch_shape=_whole_data,
 )

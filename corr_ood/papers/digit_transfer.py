@@ -6,11 +6,10 @@ __all__ = ['DIGIT_TRANSFER']
 # %% ../../nbs/46_papers.digit_transfer.ipynb #96e6c4b2
 from dataclasses import replace
 
-from .cmnist import _baseline, _penalty_run, _seeds
-
 from ..callback.schedule import Cosine
 from ..experiment.publish import Experiment
 from ..experiment.run import Run, Spec
+from .cmnist import _baseline, _penalty_run, _seeds
 
 # %% ../../nbs/46_papers.digit_transfer.ipynb #340a6ebc
 def _declare(preset: str) -> list[Run]:

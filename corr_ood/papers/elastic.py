@@ -10,7 +10,7 @@ from itertools import product
 from ..callback.schedule import Warmup
 from ..experiment.publish import Experiment
 from ..experiment.run import Run, Spec
-from .colored_mnist import _variant
+from .colored_mnist import _variant, _whole_data
 
 # %% ../../nbs/47a_papers.elastic.ipynb #ee774323
 def _declare(preset: str) -> list[Run]:
@@ -39,5 +39,5 @@ ELASTIC = Experiment(
     "Risk Variance Penalization, Figure 3: equal risks with nothing else",
     _declare,
     "Scaled down: width 32 and 200 steps.",
-    input_shape=(25_000, 2, 14, 14),
+    batch_shape=_whole_data,
 )

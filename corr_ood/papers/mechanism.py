@@ -7,10 +7,9 @@ __all__ = ['MECHANISM']
 from dataclasses import replace
 from typing import Any
 
-from .cmnist import _penalty_run, _seeds
-
 from ..experiment.publish import Experiment
 from ..experiment.run import Run, Spec
+from .cmnist import _penalty_run, _seeds
 
 # %% ../../nbs/45_papers.mechanism.ipynb #fb21d31e
 def _declare(preset: str) -> list[Run]:

@@ -80,11 +80,16 @@ def _benchmark_runs(name: str, domains: Sequence[str], preset: str) -> list[Run]
     return runs
 
 
+def _batch_shape(run: Run) -> tuple[int, ...]:
+    size, rows = run.data.options.get("size", 224), 3 * (run.batch_size or 1)
+    return (rows, 2048) if "backbone" in run.data.options else (rows, 3, size, size)
+
+
 _FROZEN = "Scaled down: linear heads on frozen features, 200 steps, no augmentation."
 PACS = Experiment(
     "pacs",
     "Risk Variance Penalization, Tables 1 and 2: five objectives on PACS",
     partial(_benchmark_runs, "pacs", ["art_painting", "cartoon", "photo", "sketch"]),
     _FROZEN,
-    input_shape=(3, 3, 224, 224),
+    _batch_shape,
 )

@@ -38,5 +38,5 @@ SENSITIVITY = Experiment(
     "sensitivity",
     "High Correlation Features, Figures 1 and 2: which features a trained model listens to",
     _declare,
-    input_shape=(500,),
+    batch_shape=lambda run: (128, run.data.options.get("d", 500)),
 )
