@@ -68,5 +68,13 @@ from .papers.pacs import *
 from .papers.sensitivity import *
 from .papers.vlcs import *
 
+# %% ../nbs/61_all.ipynb #e3e85c45
+from .compare.check import *
+from .compare.deploy import *
+from .compare.problem import *
+from .compare.sheets import *
+from .compare.study import *
+from .compare.verdict import *
+
 # %% ../nbs/61_all.ipynb #29df870f
 globals().pop("__all__", None)

@@ -14,6 +14,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -158,6 +159,90 @@ def _report(args: argparse.Namespace) -> int:
         _save_figure(plot_comparison(made.rows).figure, args.plot)
     return 0
 
+# %% ../nbs/60_cli.ipynb #66d57935
+def _given(args: argparse.Namespace) -> dict[str, Any]:
+    "The options that were set, as keyword arguments."
+    skip = ("command", "json")
+    return {k: v for k, v in vars(args).items() if v is not None and k not in skip}
+
+
+def _check(args: argparse.Namespace) -> int:
+    from corr_ood.compare.check import check
+
+    print(check(**_given(args)))
+    return 0
+
+
+def _compare(args: argparse.Namespace) -> int:
+    from corr_ood.compare.study import compare
+    from corr_ood.experiment.run import Spec
+    from corr_ood.experiment.workers import _tune_process
+
+    _tune_process()
+    args.model = Spec(args.model) if ":" in args.model else args.model
+    outcome = compare(**_given(args))
+    print(json.dumps(outcome.rows, indent=1) if args.json else outcome)
+    _say(
+        *[outcome.verdict] * args.json, f"Saved {args.out / 'report.html'} and {args.out / 'model'}"
+    )
+    return 0
+
+
+def _predict(args: argparse.Namespace) -> int:
+    from corr_ood.compare.deploy import predict
+    from corr_ood.experiment.run import Spec
+    from corr_ood.experiment.table import _csv
+
+    args.network = args.network and Spec(args.network)
+    table = predict(**_given(args))
+    print(_csv(chain([list(table.columns)], table.itertuples(index=False))))
+    return 0
+
+# %% ../nbs/60_cli.ipynb #3a61ee6e
+def _add_reading_options(parser: argparse.ArgumentParser, labelled: bool) -> None:
+    parser.add_argument("data", help="a CSV, TSV, Excel or Parquet table, or a folder of images")
+    several: dict[str, Any] = {"action": "extend", "nargs": "+"}
+    if labelled:
+        parser.add_argument("--target", help="the column to predict")
+        parser.add_argument("--domain", help="the column that names the site")
+        parser.add_argument("--task", choices=["classification", "regression"])
+        parser.add_argument("--image", metavar="COLUMN", help="of image paths, if not noticed")
+        parser.add_argument("--ignore", **several, metavar="COLUMN", help="to leave out")
+        parser.add_argument(
+            "--categorical", **several, metavar="COLUMN", help="whose numbers are codes"
+        )
+        parser.add_argument("--exact-labels", action="store_true", help="keep A and a apart")
+    parser.add_argument("--missing", **several, metavar="TEXT", help="that marks a gap, such as -9")
+    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+    parser.add_argument("--encoding", help="such as cp1250")
+    parser.add_argument("--sheet", help="of a workbook")
+
+# %% ../nbs/60_cli.ipynb #2172479a
+def _add_data_commands(commands: Any) -> None:
+    look = commands.add_parser("check", help="find what is wrong or risky in your data")
+    study = commands.add_parser("compare", help="compare methods on your data, and save a model")
+    apply = commands.add_parser("predict", help="apply a saved model, and print a CSV")
+    apply.add_argument("model", help="the model folder that compare wrote")
+    apply.add_argument("--network", metavar="MODULE:NAME", help="if the model's is your own")
+    for parser, command in [(look, _check), (study, _compare), (apply, _predict)]:
+        _add_reading_options(parser, labelled=parser is not apply)
+        parser.set_defaults(command=command)
+    study.add_argument("--out", type=Path, required=True, help="for the report, model and runs")
+    study.add_argument(
+        "--model", default="linear", help="linear, mlp, finetune, scratch or MODULE:NAME"
+    )
+    study.add_argument("--methods", nargs="+", help="erm, groupdro, irm, vrex, rvp, correlation")
+    study.add_argument("--backbone", help="default: facebook/dinov2-small; or timm/NAME")
+    study.add_argument("--size", type=int, help="of images, in pixels")
+    study.add_argument("--steps", type=int, help="of training, per run")
+    study.add_argument("--seeds", type=int, help="default: 2")
+    study.add_argument("--workers", type=int, help="local processes")
+    study.add_argument("--scheduler", dest="executor", metavar="ADDRESS", help="of a Dask cluster")
+    study.add_argument("--overwrite", action="store_true", help="replace another report and model")
+    study.add_argument("--json", action="store_true", help="print only a list of rows")
+    for parser in (study, apply):
+        parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps; default: the fastest")
+
 # %% ../nbs/60_cli.ipynb #1df00ce8
 def _add_training_commands(commands: Any) -> None:
     demo = commands.add_parser("demo", help="show both papers' effects in about three minutes")
@@ -209,6 +294,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_training_commands(commands)
     _add_report_command(commands)
+    _add_data_commands(commands)
     return parser
 
 # %% ../nbs/60_cli.ipynb #499c35cf

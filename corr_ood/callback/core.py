@@ -71,7 +71,8 @@ class _Scheduled(Callback):
         return {name: copy.deepcopy(getattr(self, name)) for name in self.state_names}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        for name in self.state_names:
+            setattr(self, name, state[name])
 
 # %% ../../nbs/21_callback.core.ipynb #a06829b9
 class MethodCallback(_Scheduled):
@@ -226,6 +227,7 @@ class PenaltyCallback(MethodCallback):
     "Adds `weight` times a term to the loss. Override `penalty`."
 
     order = 4.0
+    column: Any = None
     latest: Tensor | None = None  # the unweighted term of the last training batch
 
     def penalty(self) -> Tensor:
@@ -254,7 +256,7 @@ class PenaltyCallback(MethodCallback):
         return float(self.total / max(self.count, 1))
 
     def _drop_column(self) -> None:
-        column, self.latest = vars(self).pop("column", None), None
+        column, self.column, self.latest = self.column, None, None
         self.learn.metrics = [metric for metric in self.learn.metrics if metric is not column]
 
     def _change_loss(self) -> None:

@@ -15,7 +15,7 @@ from .core import Domains
 from .features import with_features
 from .files import atomic_folder, cache_dir, data_dir, file_checksum, obtain_file
 from .images import image_folders
-from ..errors import InputError, import_extra
+from ..errors import InputError
 
 # %% ../../nbs/18a_data.benchmarks.ipynb #c928f52a
 def _unpacked(archive: Path) -> Path:
@@ -25,8 +25,6 @@ def _unpacked(archive: Path) -> Path:
             try:
                 (_unpack_parquet if archive.suffix == ".parquet" else _unpack_zip)(archive, partial)
             except (zipfile.BadZipFile, ValueError, KeyError) as error:
-                if isinstance(error, InputError):
-                    raise
                 raise InputError(
                     f"{archive} is damaged ({error}). Replace or delete it."
                 ) from error
@@ -51,7 +49,9 @@ _DOMAINS = {
 
 
 def _unpack_parquet(archive: Path, folder: Path) -> None:
-    rows = import_extra("pyarrow.parquet", "images").read_table(archive).to_pylist()
+    import pyarrow.parquet
+
+    rows = pyarrow.parquet.read_table(archive).to_pylist()
     for i, row in enumerate(rows):
         content = row["image"]["bytes"]
         name = f"{i:05}.png" if content.startswith(b"\x89PNG") else f"{i:05}.jpg"

@@ -12,6 +12,7 @@ import tarfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -88,8 +89,6 @@ _MNIST_M_URL = "https://github.com/liyxi/mnist-m/releases/download/data/mnist_m_
 
 
 def _archive_files(path: Path) -> dict[str, Any]:
-    from io import BytesIO
-
     with tarfile.open(path) as archive:
         members = ((Path(member.name).name, archive.extractfile(member)) for member in archive)
         return {name: BytesIO(file.read()) for name, file in members if file}
@@ -102,7 +101,7 @@ def mnist_m() -> Split:
         with _reading(path):
             files = _archive_files(path)
             names, labels = np.loadtxt(files["mnist_m_test_labels.txt"], dtype=str, ndmin=2).T
-            x = np.stack([Image.open(files[name]).convert("RGB") for name in names])
+            x = np.stack([np.asarray(Image.open(files[name]).convert("RGB")) for name in names])
             return _digit_split(x[:, 2:30, 2:30].transpose(0, 3, 1, 2), labels.astype(int))
     checksum = "md5:e11cb4d7fff76d7ec588b1134907db59"
     path = obtain_file("MNIST-M/mnist_m_test.pt.tar.gz", [_MNIST_M_URL], checksum)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['read_image', 'ImageFiles', 'list_images', 'image_folders', 'check_images']
 
-# %% ../../nbs/14_data.images.ipynb #487f2aea
+# %% ../../nbs/14_data.images.ipynb #de68c775
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -71,7 +72,9 @@ class ImageFiles:
                 _augmented(image, self.size) if augment else image.resize((self.size, self.size))
                 for image in pool.map(read_image, [self.paths[row] for row in rows])
             ]
-        return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
+        return torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(
+            0, 3, 1, 2
+        )
 
 # %% ../../nbs/14_data.images.ipynb #5b079106
 def _visible(folder: Path) -> list[Path]:
@@ -110,8 +113,6 @@ def image_folders(
     seed: int = 0,
 ) -> Domains:
     "A folder of images as `Domains`, streamed from disk."
-    import warnings
-
     tree = _scan(Path(root))
     classes = sorted({label for labels in tree.values() for label in labels})
     domains = {}
@@ -132,10 +133,13 @@ def _is_readable(path: Path) -> bool:
     return True
 
 
+def _unreadable(paths: Sequence[Path]) -> list[Path]:
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return [p for p, ok in zip(paths, pool.map(_is_readable, paths), strict=True) if not ok]
+
+
 def check_images(paths: Sequence[Path]) -> None:
     "Raise an error that names the files that cannot be decoded, if there are any."
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        broken = [p for p, ok in zip(paths, pool.map(_is_readable, paths), strict=True) if not ok]
-    if broken:
+    if broken := _unreadable(paths):
         names = ", ".join(map(str, broken[:20])) + (", ..." if len(broken) > 20 else "")
         raise InputError(f"Replace or remove {len(broken)} unreadable image(s): {names}")

@@ -38,6 +38,7 @@ class Experiment:
     summary: str
     declare: Callable[[str], list[Run]]
     cpu_note: str = ""  # What the `cpu` preset scales down, printed under its tables
+    ships_model: str | None = None  # The method whose seed-0 weights are published too
     # The shape of a run's training batch, for estimates of time
     batch_shape: Callable[[Run], tuple[int, ...]] = lambda run: (run.batch_size or 1, 3, 28, 28)
 
@@ -121,6 +122,13 @@ def publish(
     records = json.dumps({"format": _FORMAT, "results": list(map(vars, results))})
     with atomic_path(home / f"{preset}.json.gz") as partial:
         partial.write_bytes(gzip.compress(records.encode(), mtime=0))
+    for result in results:
+        if preset == "cpu" and (result.labels[1], result.seed) == (experiment.ships_model, 0):
+            for name in ("result.json", "model.safetensors"):
+                with atomic_path(home / "model" / name) as partial:
+                    partial.write_bytes(
+                        (experiment.folder(preset, root) / result.id / name).read_bytes()
+                    )
     about = {"format": _FORMAT, "experiment": experiment.name, "preset": preset}
     manifest = {**about, "notes": experiment.notes(preset), **_manifest(results)}
     with atomic_path(home / f"{preset}.manifest.json") as partial:

@@ -109,8 +109,9 @@ def _choose(
             criteria = _criteria(rule, result, test, helpers, len(rivals) == 1)
             i = max(criteria, key=criteria.__getitem__, default=None)
             if i is not None and (domain not in best or criteria[i] > best[domain][0]):
-                score = (100 * test.merit[i], None) if test.is_accuracy else (None, -test.merit[i])
-                best[domain] = criteria[i], Choice(result, domain, result.steps[i], *score, test.n)
+                merit, step = test.merit[i], result.steps[i]
+                accuracy, loss = (100 * merit, None) if test.is_accuracy else (None, -merit)
+                best[domain] = criteria[i], Choice(result, domain, step, accuracy, loss, test.n)
     return (choice for _, choice in best.values())
 
 # %% ../../nbs/35_experiment.select.ipynb #ea888a2c

@@ -10,7 +10,7 @@ import csv
 import html
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 # %% ../../nbs/36_experiment.table.ipynb #82781ac7
@@ -39,10 +39,10 @@ def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]|$~@{}])", r"\\\1", html.escape(_one_line(text), quote=False))
 
 
-def _csv(rows: Sequence[Sequence[object]]) -> str:
+def _csv(rows: Iterable[Sequence[object]]) -> str:
     def inert(cell: object) -> object:
         is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if is_formula else cell
+        return f"'{cell}" if is_formula and not re.fullmatch(r"[+-][\d.]*", str(cell)) else cell
 
     output = io.StringIO()
     csv.writer(output, lineterminator="\n").writerows(map(inert, row) for row in rows)
@@ -67,9 +67,8 @@ class Table:
     def markdown(self) -> str:
         lines = [f"| {' | '.join(map(_markdown, row))} |" for row in (self.header, *self.rows)]
         lines.insert(1, "|---" * len(self.header) + "|")
-        return "\n".join(
-            [*(lines if self.rows else []), "", " ".join(map(_markdown, self.notes))]
-        ).strip()
+        notes = "  \n".join(map(_markdown, self.notes))
+        return "\n".join([*(lines if self.rows else []), "", notes]).strip()
 
     def latex(self) -> str:
         head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows))

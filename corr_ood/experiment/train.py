@@ -33,7 +33,7 @@ from corr_ood.experiment.checkpoint import (
     _save_checkpoint,
 )
 from .parts import evaluate
-from .run import Run, Spec
+from .run import Run, Spec, _from_json
 from .store import _FORMAT, Result, _read_result, _validation_curve, _write_json
 from ..models.adapt import adabn
 from ..models.tools import pick_device
@@ -237,8 +237,24 @@ def execute(
     finally:
         lock.release()
 
-# %% ../../nbs/33_experiment.train.ipynb #5fa68ca1
-_NETWORKS = ("mlp", "digit_net", "resnet", "shape_net", "FineTuned")
+# %% ../../nbs/33_experiment.train.ipynb #08156546
+_NETWORKS = ("mlp", "digit_net", "resnet", "conv_net", "shape_net", "FineTuned")
+
+
+def _restore_model(
+    stored: dict[str, Any], shapes: dict[str, Any], weights: Path, model: Spec | None
+) -> nn.Module:
+    if model is None:
+        model = _from_json(stored)
+        if model.name not in _NETWORKS or '"call"' in json.dumps(stored["with"]):
+            raise InputError(f"This network, {model}, is not built in. Pass its Spec to load it.")
+        model = model.replace(pretrained=False) if model.name == "FineTuned" else model
+    network = _build_model(model, shapes, torch.device("cpu"))
+    try:
+        network.load_state_dict(safetensors.torch.load_file(weights))
+    except (safetensors.SafetensorError, RuntimeError) as error:
+        raise InputError(f"{weights} is damaged or does not fit {model}: {error}") from error
+    return network.eval()
 
 
 def load_model(
@@ -249,15 +265,4 @@ def load_model(
     result, path = _read_result(Path(folder)), Path(folder, "model.safetensors")
     if result is None or not path.is_file():
         raise InputError(f"{folder} is not the folder of a finished run that kept its weights.")
-    if model is None:
-        model = Run.from_json(result.run).model
-        nested_calls = '"call"' in json.dumps(result.run["model"]["with"])
-        if model.name not in _NETWORKS or nested_calls:
-            raise InputError(f"This run's model is {model}. Pass its Spec as `model` to load it.")
-        model = model.replace(pretrained=False) if model.name == "FineTuned" else model
-    network = _build_model(model, result.data, torch.device("cpu"))
-    try:
-        network.load_state_dict(safetensors.torch.load_file(path))
-    except (safetensors.SafetensorError, RuntimeError) as error:
-        raise InputError(f"{path} is damaged or does not fit {model}: {error}") from error
-    return network.eval()
+    return _restore_model(result.run["model"], result.data, path, model)

@@ -91,5 +91,5 @@ PACS = Experiment(
     "Risk Variance Penalization, Tables 1 and 2: five objectives on PACS",
     partial(_benchmark_runs, "pacs", ["art_painting", "cartoon", "photo", "sketch"]),
     _FROZEN,
-    _batch_shape,
+    batch_shape=_batch_shape,
 )

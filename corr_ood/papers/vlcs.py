@@ -17,5 +17,5 @@ VLCS = Experiment(
     "Risk Variance Penalization, Table 1: the PACS comparison on VLCS",
     partial(_benchmark_runs, "vlcs", ["Caltech101", "LabelMe", "SUN09", "VOC2007"]),
     _FROZEN,
-    _batch_shape,
+    batch_shape=_batch_shape,
 )
