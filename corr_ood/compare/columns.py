@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/51_compare.columns.ipynb #aaba35a2
+# %% ../../nbs/51_compare.columns.ipynb #11c01b1b
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -79,8 +80,10 @@ def _cells(column: pd.Series, missing: Sequence[str]) -> _Cells:
     gap = text.isin([*_MISSING, *map(_key, missing)]).to_numpy(bool)
     if not (text.str.fullmatch(r"-?[\d.]*") | gap).all():
         text = text.mask(text.isin(_TRUE), "1").mask(text.isin(_FALSE), "0")
-        text = text.str.replace("−", "-").str.replace("[$€£¥'’ \u00a0\u202f]|%$", "", regex=True)
-        text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+        text = text.str.normalize("NFKC").str.replace("−", "-")
+        text = text.str.replace("[$€£¥'’ ]|%$", "", regex=True)
+        for accountants_minus in (r"^\((.*)\)$", r"^([\d.,]+)-$"):
+            text = text.str.replace(accountants_minus, r"-\1", regex=True)
     dot, comma = (
         text.str.fullmatch(f"({_pattern(*marks)})").to_numpy(bool) for marks in (".,", ",.")
     )
@@ -148,22 +151,22 @@ class _Reader:
             return np.where(np.isfinite(values) & ~np.isin(values, codes), values, np.nan)
         cells = _cells(column, self.missing)
         numeric, filled = cells.dot | cells.comma, (~cells.gap).sum()
-        nearly = (
-            numeric.sum() < filled
-            and numeric.sum() >= 0.8 * filled
-            and cells.text[numeric].nunique() > 10
-        )
-        if force or nearly or numeric.sum() == filled:
+        mostly = numeric.sum() >= 0.8 * filled
+        if force or numeric.sum() == filled or (mostly and cells.text[numeric].nunique() > 10):
             return _numbers(column, cells, self.decimal, self.marks)
+        if mostly:
+            example = column[~(numeric | cells.gap)].iloc[0]
+            warnings.warn(
+                f"Column '{name}' is read as categories, because of '{example}'.", stacklevel=2
+            )
         return None
 
 # %% ../../nbs/51_compare.columns.ipynb #3c185f89
 def _categories(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
     "Each cell's index among the sorted, normalised values."
     codes, values = pd.factorize(_text(column))
-    levels, merged = np.unique(
-        np.array([_key(value) for value in values], object), return_inverse=True
-    )
+    keys = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", _key(value)) for value in values]  # 1.0 is 1
+    levels, merged = np.unique(np.array(keys, object), return_inverse=True)
     return merged[codes], levels.tolist()
 
 

@@ -30,7 +30,7 @@ def _feature(
     if values is not None:
         return "it is empty" if np.isnan(values).all() else (values, None)
     codes, levels = _categories(reader.table[name])
-    gaps = {*_MISSING, *map(_key, reader.missing)}
+    gaps = set(map(_key, [*_MISSING, *reader.missing]))
     if len(gaps & set(levels)) > 1:
         gaps -= {"none"}  # beside another kind of gap, it is an answer
     real = [level for level in levels if level not in gaps]
@@ -71,7 +71,9 @@ def _raw_like(reader: _Reader, columns: Sequence[dict[str, Any]]) -> NDArray[np.
             continue
         codes, levels = _categories(reader.table[name])
         raw[:, i] = _recoded(levels, column["levels"])[codes]
-        if new := sorted(set(levels) - {*column["levels"], *_MISSING, *map(_key, reader.missing)}):
+        if new := sorted(
+            set(levels) - {*column["levels"], *map(_key, [*_MISSING, *reader.missing])}
+        ):
             warnings.warn(
                 f"Column '{name}' has new values, read as missing: {new[:5]}.", stacklevel=2
             )

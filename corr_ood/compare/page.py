@@ -108,7 +108,8 @@ def _tags(tag: str, texts: Sequence[str]) -> str:
 
 def _html_table(table: Table) -> str:
     body = "".join(f"<tr>{_tags('td', row)}</tr>" for row in table.rows)
-    return f"<table><tr>{_tags('th', table.header)}</tr>{body}</table><ul>{_tags('li', table.notes)}</ul>"
+    head, notes = _tags("th", table.header), _tags("li", table.notes)
+    return f"<table><tr>{head}</tr>{body}</table><ul>{notes}</ul>"
 
 
 def _page(

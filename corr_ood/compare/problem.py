@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from .columns import _labels, _Reader
@@ -170,6 +171,8 @@ def read_problem(
             if image
             else _inputs(reader, unused, _listed(categorical))
         )
+    del table, reader
+    pa.default_memory_pool().release_unused()  # the text is several times larger than the numbers
     return Problem(
         **outcomes,
         **inputs,

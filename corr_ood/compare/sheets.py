@@ -22,10 +22,10 @@ import pyarrow as pa
 
 from ..errors import InputError
 
-# %% ../../nbs/50_compare.sheets.ipynb #7bdee004
+# %% ../../nbs/50_compare.sheets.ipynb #2a5da3ee
 def _key(text: object) -> str:
-    plain = unicodedata.normalize("NFKC", str(text)).replace("\ufeff", "").replace("\u200b", "")
-    return " ".join(plain.casefold().replace("_", " ").split())
+    plain = re.sub("[\ufeff\u200b\0]", "", unicodedata.normalize("NFKC", str(text)))
+    return " ".join(plain.casefold().replace("_", " ").split()).rstrip(".")
 
 
 def _column(table: pd.DataFrame, name: str) -> Any:
@@ -95,17 +95,15 @@ def _text_rows(
 
     def rows() -> Iterator[list[str]]:
         with path.open(encoding=encoding, newline="") as file:
-            reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-            for row in reader:
-                if (
-                    row
-                    and row[-1].count("\n") > 20
-                    and row[-1].count(separator) > 20 * (len(row) - 1)
-                ):
+            end = "\ufdd0"  # never in text; if a cell swallows it, a quote was left open
+            reader = csv.reader(chain(file, [end]), delimiter=separator, skipinitialspace=True)
+            for number, row in enumerate(reader, 1):
+                if not row or not row[-1].endswith(end):
+                    yield row
+                elif row != [end]:
                     raise InputError(
-                        f"{path.name} has an unclosed quote before line {reader.line_num}."
+                        f"Row {number} of {path.name} opens a quote and never closes it."
                     )
-                yield row
 
     return rows(), separator
 

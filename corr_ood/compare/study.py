@@ -43,7 +43,7 @@ from ..models.tools import pick_device
 class Comparison:
     "The outcome of `compare`."
 
-    winner: str  # "erm", or a method, with ", strong" if that entry won
+    winner: str  # "erm", or a method, with " (strong)" if that entry won
     verdict: str
     rows: list[dict[str, Any]]  # One per method, setting and domain
     gains: list[Gain]

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/32b_experiment.assemble.ipynb #edd66e1a
+# %% ../../nbs/32b_experiment.assemble.ipynb #0ac68b31
+import gc
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -28,6 +29,8 @@ from .run import Run, Spec, _bound
 @lru_cache(maxsize=1)
 def _built_data(spec: Spec, target: Any) -> tuple[Domains, str]:
     # `target` is in the key so that redefining a function in a notebook takes effect.
+    _built_data.cache_clear()
+    gc.collect()  # finished learners are reference cycles that hold on to the previous data
     _seed_everything(spec.options.get("seed", 0))
     domains = spec.build()
     if not isinstance(domains, Domains):

@@ -68,6 +68,6 @@ def read_domainbed(folder: Path | str) -> list[Result]:
     for path in sorted(Path(folder).glob("*/results.jsonl")):
         try:
             results.append(_from_records(_read_records(path)))
-        except (LookupError, ValueError, TypeError) as error:
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
             warnings.warn(f"Skipped {path}: its records are incomplete ({error!r}).", stacklevel=2)
     return sorted(results, key=lambda result: (result.labels, result.held_out, result.seed))

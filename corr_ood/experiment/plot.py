@@ -23,7 +23,7 @@ def _plain(text: str) -> str:
 
 
 def _label(method: str, setting: str) -> str:
-    return method if setting == "standard" else f"{method}, {setting}"
+    return method if setting == "standard" else f"{method} ({setting})"
 
 
 def _series(result: Result, what: str, split: str) -> list[float]:

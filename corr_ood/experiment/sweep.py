@@ -26,7 +26,6 @@ from .workers import _cores, _dask_pool, _local_pool, _work
 
 # %% ../../nbs/34b_experiment.sweep.ipynb #5ab6520c
 def _preflight(runs: Sequence[Run], load_data: bool) -> None:
-    from corr_ood.data.core import training_domains
     from corr_ood.experiment.assemble import _load_data
 
     for spec in {
@@ -42,8 +41,8 @@ def _preflight(runs: Sequence[Run], load_data: bool) -> None:
     for data in dict.fromkeys(run.data for run in runs) if load_data else ():
         sharing = [run for run in runs if run.data == data]
         domains, _ = _load_data(sharing[0])
-        for held_out in {run.held_out for run in sharing}:
-            training_domains(domains, held_out)
+        if unknown := {name for run in sharing for name in run.held_out} - set(domains):
+            raise InputError(f"Cannot hold out {sorted(unknown)}: the domains are {list(domains)}.")
 
 # %% ../../nbs/34b_experiment.sweep.ipynb #f8137bce
 def _describe(run: Run) -> str:
