@@ -26,10 +26,12 @@ def mlp(
     hidden: Sequence[int] = (200, 200, 200),  # Empty for a linear model
     bias: bool = True,
     xavier: bool = False,  # Xavier weights and zero biases, in place of torch's default
+    standardize: bool = False,  # Begin with a BatchNorm that has no weights
 ) -> nn.Sequential:
     "A ReLU perceptron on flattened inputs."
     widths = [n_in if isinstance(n_in, int) else math.prod(n_in), *hidden, n_out]
     layers: list[nn.Module] = [nn.Flatten()]
+    layers += [nn.BatchNorm1d(widths[0], affine=False)] if standardize else []
     for width, following in zip(widths, widths[1:], strict=False):
         linear = nn.Linear(width, following, bias)
         if xavier:
