@@ -18,7 +18,9 @@ website:
     collapse-level: 1
     contents:
       - section: Start here
-        contents: [index.ipynb, 13_data.colored.ipynb, 40_papers.demo.ipynb, 70_own_runs.ipynb]
+        contents: [index.ipynb, 13_data.colored.ipynb, 40_papers.demo.ipynb, 73_paper_map.ipynb]
+      - section: Your own data
+        contents: [71_own_table.ipynb, 72_own_images.ipynb, 70_own_runs.ipynb]
       - section: High Correlation Features
         contents:
           - 01_losses.correlation.ipynb
@@ -47,11 +49,13 @@ website:
         contents: 2*.ipynb
       - section: Runs and reports
         contents: 3*.ipynb
+      - section: Inside compare
+        contents: 5*.ipynb
       - section: Data and models
         contents:
           - auto: ["1[0124789]*.ipynb", "13a*.ipynb", "15_*.ipynb", "15b*.ipynb"]
       - section: Reference
         contents:
-          - auto: ["7[345]*.ipynb", "6*.ipynb", "49a*.ipynb", "00*.ipynb"]
+          - auto: ["7[45]*.ipynb", "6*.ipynb", "49a*.ipynb", "00*.ipynb"]
 
 metadata-files: [nbdev.yml]
