@@ -8,7 +8,6 @@ format:
     css: styles.css
     toc: true
     html-math-method: {method: katex, url: /katex/}
-  commonmark: default
 
 website:
   navbar: {background: primary, search: true}
