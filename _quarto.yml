@@ -7,6 +7,7 @@ format:
     theme: cosmo
     css: styles.css
     toc: true
+    grid: {body-width: 950px}
     html-math-method: {method: katex, url: /katex/}
 
 website:

@@ -9,11 +9,11 @@ __all__ = ['InputError', 'import_extra']
 import importlib
 from types import ModuleType
 
-# %% ../nbs/00_errors.ipynb #bf2440ab
+# %% ../nbs/00_errors.ipynb #cd25335d
 class InputError(ValueError):
     "Something that the user supplied cannot be used. The message says why, and what to do."
 
-# %% ../nbs/00_errors.ipynb #0a6fb7ae
+# %% ../nbs/00_errors.ipynb #47f2398b
 def import_extra(
     module: str,  # What to import
     extra: str,  # The extra of this package that installs it

@@ -13,7 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-# %% ../nbs/00a_style.ipynb #b36effe0
+# %% ../nbs/00a_style.ipynb #a0cb930c
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 
 
@@ -35,7 +35,7 @@ def panels(
         ax.grid(color="0.92")
     return figure, list(grid.flat)
 
-# %% ../nbs/00a_style.ipynb #ae8f2c2b
+# %% ../nbs/00a_style.ipynb #28c062fc
 def _as_rgb(image: Any) -> Any:
     pixels = np.asarray(image.tolist())
     pixels = pixels / 255 if pixels.dtype.kind == "i" else pixels.clip(0, 1)

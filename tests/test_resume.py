@@ -12,7 +12,7 @@ import torch
 import toys
 
 from corr_ood.errors import InputError
-from corr_ood.experiment.run import Spec
+from corr_ood.experiment.run import Run, Spec
 from corr_ood.experiment.store import read_runs
 from corr_ood.experiment.train import execute, load_model
 
@@ -135,6 +135,16 @@ def test_mixed_precision_is_honoured_and_resumes(tmp_path, precision):
     assert execute(run, tmp_path / "a", "cpu").logs != execute(full, tmp_path, "cpu").logs
     with pytest.raises(KeyboardInterrupt):
         execute(run, tmp_path / "b", "cpu", 0, stop_at(9))
+    execute(run, tmp_path / "b", "cpu")
+    assert outcome(tmp_path / "a", run) == outcome(tmp_path / "b", run)
+
+
+def test_a_convolutional_run_with_an_attack_resumes(tmp_path):
+    methods = [Spec("PGD", eps=0.1, steps=1), Spec("CorrelationPenalty")]
+    run = Run(Spec("cmnist", digits="bundled"), Spec("digit_net"), methods, 4, 8, eval_every=4)
+    execute(run, tmp_path / "a", "cpu")
+    with pytest.raises(KeyboardInterrupt):
+        execute(run, tmp_path / "b", "cpu", 0, stop_at(3))
     execute(run, tmp_path / "b", "cpu")
     assert outcome(tmp_path / "a", run) == outcome(tmp_path / "b", run)
 

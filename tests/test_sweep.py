@@ -44,7 +44,7 @@ def test_stopping_a_sweep_stops_its_workers(tmp_path, spawn, wait_for, training_
     assert "missing" in {result.status for result in read_runs(tmp_path / "runs")}
 
 
-def test_classes_from_a_notebook_reach_the_workers(tmp_path, spawn):
+def test_classes_from_an_unguarded_script_reach_the_workers(tmp_path, spawn):
     script = f"""
 import toys
 from corr_ood.all import *
@@ -53,7 +53,8 @@ class Mine(PenaltyCallback):
 base = Run(Spec(toys.sites), Spec(toys.network), [Spec(Mine, weight=2)], steps=3)
 sweep(grid(base, dict(seed=[0, 1])), {str(tmp_path)!r}, workers=2, device="cpu")
 """
-    assert "[2/2" in spawn("-c", script).communicate()[1]
+    (tmp_path / "script.py").write_text(script)
+    assert spawn(tmp_path / "script.py").communicate()[1].count("[2/2") == 1
     assert [list(result.logs) for result in read_runs(tmp_path)] == [["loss", "mine"]] * 2
 
 

@@ -21,7 +21,7 @@ from .schedule import Weight
 from ..errors import InputError
 from ..losses.risk import domain_risks
 
-# %% ../../nbs/21_callback.core.ipynb #90f96ccf
+# %% ../../nbs/21_callback.core.ipynb #9a2c52e2
 def _ends_with_domain(learn: Any) -> bool:
     last = learn.xb[-1]
     if len(learn.xb) < 2 or not isinstance(last, Tensor) or last.is_floating_point():
@@ -45,7 +45,7 @@ def batch_domain(learn: Any) -> Tensor:
         )
     return domain
 
-# %% ../../nbs/21_callback.core.ipynb #f108ff67
+# %% ../../nbs/21_callback.core.ipynb #69e892ae
 class _Scheduled(Callback):
     "A weight that depends on the step, and the state that a resumed run needs."
 
@@ -74,7 +74,7 @@ class _Scheduled(Callback):
         for name in self.state_names:
             setattr(self, name, state[name])
 
-# %% ../../nbs/21_callback.core.ipynb #a06829b9
+# %% ../../nbs/21_callback.core.ipynb #1251cadb
 class MethodCallback(_Scheduled):
     "Base of all methods: a scheduled weight, loss rescaling and optimiser reset."
 
@@ -112,7 +112,7 @@ class MethodCallback(_Scheduled):
     def _prepare(self) -> None: ...
     def _change_loss(self) -> None: ...
 
-# %% ../../nbs/21_callback.core.ipynb #258bc0cd
+# %% ../../nbs/21_callback.core.ipynb #0d60ce36
 class _Pixels:
     "Converts between pixel units and what the model is fed."
 
@@ -133,7 +133,7 @@ class _Pixels:
     def inputs(self, x: Tensor) -> tuple[Tensor, ...]:
         return *self.learn.xb[:-1], (x - self.stats[0]) / self.stats[1] if self.stats else x
 
-# %% ../../nbs/21_callback.core.ipynb #90d2e47a
+# %% ../../nbs/21_callback.core.ipynb #118549cf
 class PerturbCallback(MethodCallback):
     "Changes the training inputs. Override `perturb`."
 
@@ -151,7 +151,7 @@ class PerturbCallback(MethodCallback):
         pixels = _Pixels(self.learn, self.stats)
         self.learn.xb = pixels.inputs(self.perturb(pixels.current()))
 
-# %% ../../nbs/21_callback.core.ipynb #79d762c6
+# %% ../../nbs/21_callback.core.ipynb #83f8c36e
 def _example_losses(loss_func: Callable[..., Tensor], pred: Tensor, *targets: Tensor) -> Tensor:
     from fastai.losses import BaseLoss
 
@@ -169,7 +169,7 @@ def _example_losses(loss_func: Callable[..., Tensor], pred: Tensor, *targets: Te
     losses = losses.as_subclass(Tensor).reshape(len(pred), -1)
     return losses.mean(1, dtype=torch.promote_types(losses.dtype, torch.float32))
 
-# %% ../../nbs/21_callback.core.ipynb #2b124bdb
+# %% ../../nbs/21_callback.core.ipynb #3ada4c8c
 class RiskCallback(MethodCallback):
     "Turns the risks of the domains in a batch into the loss. Override `aggregate`."
 
@@ -214,7 +214,7 @@ class RiskCallback(MethodCallback):
         added = learn.loss_grad - learn.loss
         learn.loss_grad = self._objective(losses, batch_domain(learn)) + added
 
-# %% ../../nbs/21_callback.core.ipynb #38c3d28a
+# %% ../../nbs/21_callback.core.ipynb #2ece5bf4
 def _count_domains(loader: Any) -> int | None:
     "How many domains a loader draws from, if it knows."
     known = getattr(loader, "__dict__", {})
@@ -222,7 +222,7 @@ def _count_domains(loader: Any) -> int | None:
         return len(known["domain_ids"].unique())
     return len(known["domain_names"]) if "domain_names" in known else None
 
-# %% ../../nbs/21_callback.core.ipynb #6f94d985
+# %% ../../nbs/21_callback.core.ipynb #f72b5938
 class PenaltyCallback(MethodCallback):
     "Adds `weight` times a term to the loss. Override `penalty`."
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from .core import batch_domain
 from ..errors import InputError
 
-# %% ../../nbs/25_callback.metrics.ipynb #8bc6bcfb
+# %% ../../nbs/25_callback.metrics.ipynb #52d74553
 def _hits(pred: Tensor, y: Tensor) -> Tensor:
     "For each example, the share of its labels that are predicted correctly."
     pred, y = pred.as_subclass(Tensor), y.as_subclass(Tensor)
@@ -35,7 +35,12 @@ class DomainAccuracy(Metric):
         self.total: Counter[int] = Counter()
 
     def accumulate(self, learn: Any) -> None:
-        hits, ids = _hits(learn.pred, learn.yb[0]).cpu(), batch_domain(learn).cpu()
+        try:
+            hits, ids = _hits(learn.pred, learn.yb[0]).cpu(), batch_domain(learn).cpu()
+        except InputError:
+            if learn.dl is learn.dls.valid:
+                raise
+            return  # a test loader need not know its domains
         if self.domain is not None:
             keep = ids == _domain_id(learn.dl, self.domain)
             hits, ids = hits[keep], ids[keep]
@@ -51,7 +56,7 @@ class DomainAccuracy(Metric):
     def name(self) -> str:
         return "worst_accuracy" if self.domain is None else f"accuracy_{self.domain}"
 
-# %% ../../nbs/25_callback.metrics.ipynb #3ccddab4
+# %% ../../nbs/25_callback.metrics.ipynb #35543df0
 def _domain_id(loader: Any, domain: str | int) -> int:
     names: list[str] = getattr(loader, "domain_names", [])
     if isinstance(domain, str) and domain not in names:

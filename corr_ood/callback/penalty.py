@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['CorrelationPenalty', 'VIB', 'IRM', 'CLP', 'ALP', 'L2Penalty']
 
-# %% ../../nbs/24_callback.penalty.ipynb #aada6481
+# %% ../../nbs/24_callback.penalty.ipynb #244cdaa5
+import warnings
 from typing import Any, Literal
 
 import torch
@@ -27,7 +28,7 @@ from ..losses.representation import clean_logit_pairing, gaussian_kl, logit_pair
 from ..models.networks import VariationalHead
 from ..models.tools import first_layer
 
-# %% ../../nbs/24_callback.penalty.ipynb #d11928d9
+# %% ../../nbs/24_callback.penalty.ipynb #f100583f
 def _at_least_float32(x: Tensor) -> Tensor:
     return x.as_subclass(Tensor).to(torch.promote_types(x.dtype, torch.float32))
 
@@ -50,7 +51,7 @@ class _ReadOnce:
         for handle in self.handles:
             handle.remove()
 
-# %% ../../nbs/24_callback.penalty.ipynb #c7d8ab9d
+# %% ../../nbs/24_callback.penalty.ipynb #5f14f4bd
 class _LayerPenalty(PenaltyCallback):
     reader: _ReadOnce | None = None
 
@@ -82,7 +83,7 @@ class _LayerPenalty(PenaltyCallback):
             self.reader.close()
         self.reader = None
 
-# %% ../../nbs/24_callback.penalty.ipynb #065c67c7
+# %% ../../nbs/24_callback.penalty.ipynb #f5a9469b
 class CorrelationPenalty(_LayerPenalty):
     "Penalise the `class_variance` of one layer's output."
 
@@ -106,9 +107,16 @@ class CorrelationPenalty(_LayerPenalty):
         return layers[self.layer]
 
     def _measure(self, h: Tensor) -> Tensor:
-        return class_variance(h, self.learn.yb[0], self.reduction)
+        y = self.learn.yb[0]
+        if self.steps_done == 0 and y.is_floating_point() and (y % 1).any():
+            raise InputError("The correlation penalty needs class labels, not continuous targets.")
+        if self.steps_done == 0 and not h.requires_grad:
+            warnings.warn(
+                "The penalised layer is frozen, so the penalty has no effect.", stacklevel=2
+            )
+        return class_variance(h, y, self.reduction)
 
-# %% ../../nbs/24_callback.penalty.ipynb #ae1dac33
+# %% ../../nbs/24_callback.penalty.ipynb #415eea49
 class VIB(_LayerPenalty):
     "Penalise the `gaussian_kl` of the code in the model's `VariationalHead`."
 
@@ -124,7 +132,7 @@ class VIB(_LayerPenalty):
     def _measure(self, h: Tensor) -> Tensor:
         return gaussian_kl(*h.chunk(2, dim=1))
 
-# %% ../../nbs/24_callback.penalty.ipynb #8e5743a9
+# %% ../../nbs/24_callback.penalty.ipynb #63c0f8a5
 class IRM(PenaltyCallback):
     "Penalise IRMv1's squared slope, averaged over domains; `split` is DomainBed's estimator."
 
@@ -144,7 +152,7 @@ class IRM(PenaltyCallback):
         (slopes,) = torch.autograd.grad(losses.sum(), scale, create_graph=True)
         return irm_from_slopes(slopes.flatten(), batch_domain(learn), self.split)
 
-# %% ../../nbs/24_callback.penalty.ipynb #9f1bb274
+# %% ../../nbs/24_callback.penalty.ipynb #7b238686
 class CLP(PenaltyCallback):
     "Penalise the `clean_logit_pairing` of the outputs."
 
@@ -190,7 +198,7 @@ class ALP(PenaltyCallback):
     def penalty(self) -> Tensor:
         return logit_pairing(_at_least_float32(self.learn.pred), self.attacked)
 
-# %% ../../nbs/24_callback.penalty.ipynb #d214aabd
+# %% ../../nbs/24_callback.penalty.ipynb #064aefa4
 class L2Penalty(PenaltyCallback):
     "Penalise the sum of squares of all the model's parameters."
 

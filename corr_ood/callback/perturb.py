@@ -16,7 +16,7 @@ from .schedule import Weight
 from ..losses.perturb import input_noise, pgd_attack, rand_conv
 from ..losses.repaint import repaint
 
-# %% ../../nbs/23_callback.perturb.ipynb #869ac2e0
+# %% ../../nbs/23_callback.perturb.ipynb #5bcb826c
 class RandConv(PerturbCallback):
     "Pass a share `p` of the training images through `rand_conv`."
 
@@ -39,7 +39,7 @@ class Repaint(PerturbCallback):
     def perturb(self, x: Tensor) -> Tensor:
         return repaint(x, self.weight)
 
-# %% ../../nbs/23_callback.perturb.ipynb #c8af1f79
+# %% ../../nbs/23_callback.perturb.ipynb #e28bd133
 class InputNoise(PerturbCallback):
     "Add Gaussian noise of deviation `std` to the training inputs."
 
@@ -52,7 +52,7 @@ class InputNoise(PerturbCallback):
     def perturb(self, x: Tensor) -> Tensor:
         return input_noise(x, self.weight, self.bounds)
 
-# %% ../../nbs/23_callback.perturb.ipynb #4303e69a
+# %% ../../nbs/23_callback.perturb.ipynb #40d255d8
 class _OnPixels(nn.Module):
     def __init__(self, pixels: _Pixels) -> None:
         super().__init__()
@@ -82,7 +82,7 @@ class PGD(PerturbCallback):
     def perturb(self, x: Tensor) -> Tensor:
         return _attack(self.learn, self.stats, x, self.weight, self.attack_options)
 
-# %% ../../nbs/23_callback.perturb.ipynb #4c9eb895
+# %% ../../nbs/23_callback.perturb.ipynb #5890c110
 def _attack(learn: Any, stats: Any, x: Tensor, eps: float, options: tuple[Any, ...]) -> Tensor:
     model, (steps, step_size, random_start, bounds) = _OnPixels(_Pixels(learn, stats)), options
     return pgd_attack(

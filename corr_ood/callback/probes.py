@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ..models.tools import first_layer
 from ..theory.sensitivity import input_sensitivity
 
-# %% ../../nbs/26_callback.probes.ipynb #420c777e
+# %% ../../nbs/26_callback.probes.ipynb #abd115e9
 class SensitivityProbe(Callback):
     "Record the `input_sensitivity` on the first `n` training examples."
 
@@ -27,7 +27,7 @@ class SensitivityProbe(Callback):
         x, _ = split.batch(torch.arange(min(self.n_examples, len(split))))
         return {"sensitivity": input_sensitivity(self.learn.model, x.to(self.learn.dls.device))}
 
-# %% ../../nbs/26_callback.probes.ipynb #b1da8557
+# %% ../../nbs/26_callback.probes.ipynb #9938fab0
 def _first_weight(model: nn.Module) -> Tensor:
     return first_layer(model).get_parameter("weight").data
 
@@ -49,7 +49,7 @@ class FirstLayerProbe(Callback):
         pair = {"filters": torch.stack([self.previous[:8], now[:8]])}
         return logs | pair if self.with_filters else logs
 
-# %% ../../nbs/26_callback.probes.ipynb #8120b5ee
+# %% ../../nbs/26_callback.probes.ipynb #49cf60af
 class RedrawFirstLayer(Callback):
     "Replace the first layer's weights by Gaussian noise after every step."
 

@@ -24,7 +24,7 @@ from corr_ood.losses.risk import (
     vrex,
 )
 
-# %% ../../nbs/22_callback.risk.ipynb #0b965221
+# %% ../../nbs/22_callback.risk.ipynb #655349d2
 class ERM(RiskCallback):
     "Train on the mean of the domain risks, or on the mean over examples if `pooled`."
 
@@ -41,7 +41,7 @@ class ERM(RiskCallback):
         if not self.pooled:
             super()._change_loss()
 
-# %% ../../nbs/22_callback.risk.ipynb #531ed679
+# %% ../../nbs/22_callback.risk.ipynb #a177c651
 class _SpreadCallback(RiskCallback):
     bias: Tensor | None = None
 
@@ -64,7 +64,7 @@ class VREx(_SpreadCallback):
     def aggregate(self, risks: Tensor) -> Tensor:
         return vrex(risks, self.weight, 0.0 if self.bias is None else self.bias)
 
-# %% ../../nbs/22_callback.risk.ipynb #f9f13037
+# %% ../../nbs/22_callback.risk.ipynb #2ca1ce97
 class RVP(_SpreadCallback):
     "Train on the `rvp` of the domain risks."
 
@@ -88,7 +88,7 @@ class RVP(_SpreadCallback):
             self.schedule = self.last_weight = rvp_lambda(len(risks), *self.rule)
         return rvp(risks, self.weight, self.smooth, self.bias)
 
-# %% ../../nbs/22_callback.risk.ipynb #7f955330
+# %% ../../nbs/22_callback.risk.ipynb #d763d3a2
 class MMREx(RiskCallback):
     "Train on the `mmrex` of the domain risks."
 
@@ -117,7 +117,7 @@ class GroupDRO(RiskCallback):
         loss, self.log_q[present] = online_group_dro(risks, self.log_q[present], self.weight)
         return loss
 
-# %% ../../nbs/22_callback.risk.ipynb #58cc3f5a
+# %% ../../nbs/22_callback.risk.ipynb #b11e0745
 class Elastic(RiskCallback):
     "Pull every domain's risk to `lam / 2`, with `elastic`."
 

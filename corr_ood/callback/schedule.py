@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-# %% ../../nbs/20_callback.schedule.ipynb #1300e2e1
+# %% ../../nbs/20_callback.schedule.ipynb #7f030bb2
 Weight: TypeAlias = float | Callable[[int], float]
 
 
@@ -26,7 +26,7 @@ class Warmup:
     def __call__(self, step: int) -> float:
         return self.initial if step < self.steps else self.weight
 
-# %% ../../nbs/20_callback.schedule.ipynb #e02d5e5d
+# %% ../../nbs/20_callback.schedule.ipynb #19358342
 @dataclass(frozen=True)
 class Doubling:
     "Start at `initial` and double every `every` steps until `weight` is reached."
@@ -38,7 +38,7 @@ class Doubling:
     def __call__(self, step: int) -> float:
         return min(self.weight, math.ldexp(self.initial, min(step // self.every, 500)))
 
-# %% ../../nbs/20_callback.schedule.ipynb #3c43fd4b
+# %% ../../nbs/20_callback.schedule.ipynb #50469f4f
 @dataclass(frozen=True)
 class Cosine:
     "Rise to 1 over `rise` steps, stay there for `hold` more, and fall to 0 at step `steps`."

@@ -17,7 +17,7 @@ from .problem import Problem, read_problem
 from ..data.files import file_checksum
 from ..experiment.table import Table
 
-# %% ../../nbs/55_compare.check.ipynb #fc8d535c
+# %% ../../nbs/55_compare.check.ipynb #b5638682
 def _counts(problem: Problem) -> tuple[list[str], list[list[str]]]:
     rows, shown = [], problem.classes[:12]
     for i, name in enumerate(problem.domains):
@@ -55,7 +55,7 @@ def _balance(problem: Problem) -> Iterator[str]:
         if size < 30:
             yield f"Domain {name} has only {size} examples, so its scores will be very noisy."
 
-# %% ../../nbs/55_compare.check.ipynb #ec313609
+# %% ../../nbs/55_compare.check.ipynb #8fb3161b
 def _integrity(problem: Problem) -> Iterator[str]:
     if problem.raw is None:
         from corr_ood.data.images import _unreadable
@@ -79,7 +79,7 @@ def _integrity(problem: Problem) -> Iterator[str]:
             f"{' and '.join(names)}."
         )
 
-# %% ../../nbs/55_compare.check.ipynb #8fed2001
+# %% ../../nbs/55_compare.check.ipynb #0ddc528a
 def _bins(values: NDArray[Any], levels: list[str] | None) -> tuple[NDArray[np.intp], list[str]]:
     seen = values[~np.isnan(values)]
     if levels is not None or not len(seen):
@@ -117,7 +117,7 @@ def _separation(bins: NDArray[np.intp], member: NDArray[np.bool_], size: int) ->
     inside, outside = _shares(bins[1::2], member[1::2], size)
     return float(0.5 + (inside - outside)[favoured].sum() / 2)
 
-# %% ../../nbs/55_compare.check.ipynb #e139d1ff
+# %% ../../nbs/55_compare.check.ipynb #a2bdba17
 def _giveaways(problem: Problem, raw: NDArray[np.float32]) -> Iterator[str]:
     rows = np.random.default_rng(0).permutation(len(raw))[:50_000]
     domain, y = problem.domain[rows], problem.y[rows]

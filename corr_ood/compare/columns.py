@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from .sheets import _cell_text, _key
 from ..errors import InputError
 
-# %% ../../nbs/51_compare.columns.ipynb #c71c654a
+# %% ../../nbs/51_compare.columns.ipynb #6f578e21
 _NEVER_A_NAME = [
     "",
     "?",
@@ -54,7 +54,7 @@ def _text(column: pd.Series) -> pd.Series:
         column = pd.Series(pd.arrays.ArrowExtensionArray(cells), column.index, name=column.name)
     return column.fillna("").str.strip()
 
-# %% ../../nbs/51_compare.columns.ipynb #f799570a
+# %% ../../nbs/51_compare.columns.ipynb #c347084b
 def _pattern(point: str, group: str) -> str:
     grouped = rf"[1-9]\d{{0,2}}([{group}]\d{{3}})+([{point}]\d*)?"
     return rf"[+-]?({grouped}|(\d+[{point}]?\d*|[{point}]\d+)(e[+-]?\d+)?)"
@@ -89,7 +89,7 @@ def _cells(column: pd.Series, missing: Sequence[str]) -> _Cells:
     )
     return _Cells(text, gap, dot & ~gap, comma & ~gap)
 
-# %% ../../nbs/51_compare.columns.ipynb #31d1f4db
+# %% ../../nbs/51_compare.columns.ipynb #51661f4c
 def _numbers(
     column: pd.Series, cells: _Cells, decimal: str | None, fallback: set[str]
 ) -> NDArray[np.float64]:
@@ -119,7 +119,7 @@ def _numbers(
         .to_numpy(float, na_value=np.nan)
     )
 
-# %% ../../nbs/51_compare.columns.ipynb #bb0609f4
+# %% ../../nbs/51_compare.columns.ipynb #60bee130
 class _Reader:
     "Reads the columns of one table, which share a way of writing numbers."
 
@@ -161,7 +161,7 @@ class _Reader:
             )
         return None
 
-# %% ../../nbs/51_compare.columns.ipynb #3c185f89
+# %% ../../nbs/51_compare.columns.ipynb #649a19d8
 def _categories(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
     "Each cell's index among the sorted, normalised values."
     codes, values = pd.factorize(_text(column))

@@ -32,7 +32,7 @@ from ..experiment.store import _check_format, _write_json
 from ..experiment.train import _restore_model
 from ..models.tools import pick_device
 
-# %% ../../nbs/58_compare.deploy.ipynb #50c5e1f1
+# %% ../../nbs/58_compare.deploy.ipynb #19209fcf
 def _save_model(
     run: Run, runs: Path, problem: Problem, images: dict[str, Any] | None, to: Path
 ) -> None:
@@ -71,7 +71,7 @@ def _read_about(folder: Path) -> dict[str, Any]:
         ) from error
     return about
 
-# %% ../../nbs/58_compare.deploy.ipynb #4874b04a
+# %% ../../nbs/58_compare.deploy.ipynb #482babce
 def _new_images(data: Any, encoding: str | None, sheet: str | None) -> list[Path]:
     from PIL import Image
 
@@ -89,7 +89,7 @@ def _new_images(data: Any, encoding: str | None, sheet: str | None) -> list[Path
         )
     return paths
 
-# %% ../../nbs/58_compare.deploy.ipynb #2cb75f81
+# %% ../../nbs/58_compare.deploy.ipynb #cf70d1c2
 def predict(
     model: Path | str,  # The folder that `compare` wrote, or its `model` folder
     data: Any,

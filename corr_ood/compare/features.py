@@ -18,7 +18,7 @@ from .columns import _MISSING, _categories, _Reader
 from .sheets import _column, _key
 from ..errors import InputError
 
-# %% ../../nbs/52_compare.features.ipynb #3b9abd91
+# %% ../../nbs/52_compare.features.ipynb #1d366fee
 _DATE = r"\d{1,4}[-/.](\d{1,2}|[a-z]{3})[-/.]\d{1,4}([ t].*)?"
 
 
@@ -45,7 +45,7 @@ def _recoded(levels: Sequence[str], known: Sequence[str]) -> NDArray[np.float64]
     index = {level: i for i, level in enumerate(known)}
     return np.array([index.get(level, np.nan) for level in levels], float)
 
-# %% ../../nbs/52_compare.features.ipynb #7c312c17
+# %% ../../nbs/52_compare.features.ipynb #defbdcef
 def _raw_matrix(
     reader: _Reader, names: Sequence[Any], categorical: Sequence[Any]
 ) -> tuple[NDArray[np.float32], list[dict[str, Any]]]:
@@ -61,7 +61,7 @@ def _raw_matrix(
         raise InputError("The table has no usable column besides the target and the domain.")
     return raw[:, : len(columns)], columns
 
-# %% ../../nbs/52_compare.features.ipynb #78b60bbb
+# %% ../../nbs/52_compare.features.ipynb #7dfe8c55
 def _raw_like(reader: _Reader, columns: Sequence[dict[str, Any]]) -> NDArray[np.float32]:
     raw = np.empty((len(reader.table), len(columns)), np.float32, order="F")
     for i, column in enumerate(columns):
@@ -79,7 +79,7 @@ def _raw_like(reader: _Reader, columns: Sequence[dict[str, Any]]) -> NDArray[np.
             )
     return raw
 
-# %% ../../nbs/52_compare.features.ipynb #7cc2a935
+# %% ../../nbs/52_compare.features.ipynb #137ab9df
 def _fit_recipe(
     raw: NDArray[np.float32], rows: NDArray[Any], is_category: Sequence[bool]
 ) -> list[dict[str, Any]]:

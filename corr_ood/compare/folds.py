@@ -25,7 +25,7 @@ from ..data.images import ImageFiles
 from ..errors import InputError
 from ..experiment.run import Run, Spec
 
-# %% ../../nbs/57_compare.folds.ipynb #a720cd7a
+# %% ../../nbs/57_compare.folds.ipynb #aafb5606
 def _stage(problem: Problem, raw: Any, size: int, path: Path) -> None:
     "`raw` is the table's values, the images' features, or `None` to stream the images."
     about = {"classes": problem.classes, "domains": problem.domains, "size": size}
@@ -37,7 +37,7 @@ def _stage(problem: Problem, raw: Any, size: int, path: Path) -> None:
     with atomic_path(path) as partial:
         safetensors.numpy.save_file(arrays, partial)
 
-# %% ../../nbs/57_compare.folds.ipynb #b6bab097
+# %% ../../nbs/57_compare.folds.ipynb #6f15ead4
 def _split_rows(
     domain: Any, names: Sequence[str], held_out: Sequence[str], seed: int, final: bool
 ) -> dict[str, Any]:
@@ -89,7 +89,7 @@ def _fold(path: str, seed: int, held_out: Sequence[str], final: bool = False) ->
 class _Fold(Domains):
     fitted: dict[str, Any]  # The preprocessing that was learned from the training rows
 
-# %% ../../nbs/57_compare.folds.ipynb #39efafed
+# %% ../../nbs/57_compare.folds.ipynb #83105f64
 def _base_run(
     problem: Problem, width: int | None, model: str | Spec, backbone: str, steps: int | None
 ) -> Run:
@@ -120,7 +120,7 @@ def _base_run(
         eval_every=steps,
     )
 
-# %% ../../nbs/57_compare.folds.ipynb #89d87165
+# %% ../../nbs/57_compare.folds.ipynb #864a36e2
 def _strengths(steps: int) -> dict[str, list[Spec]]:
     def late(name: str, argument: str, *weights: float) -> list[Spec]:
         return [Spec(name, **{argument: Warmup(w, steps // 4)}, reset_opt=True) for w in weights]

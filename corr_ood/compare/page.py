@@ -18,7 +18,7 @@ from ..experiment.plot import _label, _plain
 from ..experiment.table import Table
 from ..style import panels
 
-# %% ../../nbs/58a_compare.page.ipynb #ebdb5e18
+# %% ../../nbs/58a_compare.page.ipynb #a29d0e47
 _HEADINGS = {
     "accuracy": "accuracy (%)",
     "balanced_accuracy": "balanced (%)",
@@ -62,7 +62,7 @@ def _by_domain(rows: Sequence[Mapping[str, Any]]) -> Table:
     ]
     return Table(["domain", "method", "examples", *_cells(rows[:1])], lines)
 
-# %% ../../nbs/58a_compare.page.ipynb #d941888f
+# %% ../../nbs/58a_compare.page.ipynb #95a0fcde
 def _figure(rows: Sequence[Mapping[str, Any]]) -> Any:
     main, places = _main_measure(rows), range(len(rows))
     figure, (ax,) = panels(size=(6.5, 1.1 + 0.45 * len(rows)))
@@ -91,9 +91,9 @@ def _embedded(figure: Any) -> str:
     source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
     return f'<img alt="Scores by domain, as in the table below" src="{source}">'
 
-# %% ../../nbs/58a_compare.page.ipynb #9daa363d
+# %% ../../nbs/58a_compare.page.ipynb #6707f3e7
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 54rem; margin: 2rem auto; padding: 0 1rem }
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; display: block; overflow-x: auto; white-space: nowrap }
 th, td { padding: .25rem .7rem; border-bottom: 1px solid #ddd; text-align: left }
 img { max-width: 100%; width: 40rem }

@@ -23,7 +23,7 @@ from .sheets import _column
 from .sources import _as_table, _image_column, _image_paths
 from ..errors import InputError
 
-# %% ../../nbs/54_compare.problem.ipynb #8ea5a1f4
+# %% ../../nbs/54_compare.problem.ipynb #8a68fba5
 @dataclass(frozen=True, repr=False)
 class Problem:
     "Examples with their targets and domains."
@@ -48,7 +48,7 @@ def _within(count: int, limit: int, what: str, cure: str) -> None:
     if count > limit:
         raise InputError(f"There are {count:,} {what}, and the limit is {limit:,}. {cure}")
 
-# %% ../../nbs/54_compare.problem.ipynb #f46fd585
+# %% ../../nbs/54_compare.problem.ipynb #db026998
 def _target(
     reader: _Reader, name: Any, task: str | None, exact: bool
 ) -> tuple[NDArray[Any], list[str]]:
@@ -81,7 +81,7 @@ def _role(table: pd.DataFrame, given: Any, default: str) -> tuple[pd.DataFrame, 
         )
     return table.assign(**{default: values}), default
 
-# %% ../../nbs/54_compare.problem.ipynb #2a0b914a
+# %% ../../nbs/54_compare.problem.ipynb #8873442f
 def _outcomes(
     reader: _Reader, target: Any, domain: Any, task: str | None, exact: bool
 ) -> tuple[NDArray[np.bool_], dict[str, Any]]:
@@ -111,7 +111,7 @@ def _outcomes(
     )
     return keep, {**outcomes, "domain": ids, "domains": [domains[i] for i in used]}
 
-# %% ../../nbs/54_compare.problem.ipynb #c8d57694
+# %% ../../nbs/54_compare.problem.ipynb #d2a61d64
 def _inputs(reader: _Reader, unused: Sequence[Any], categorical: Sequence[str]) -> dict[str, Any]:
     table = reader.table
     names = [name for name in table.columns if name not in unused]
@@ -126,7 +126,7 @@ def _inputs(reader: _Reader, unused: Sequence[Any], categorical: Sequence[str]) 
 def _listed(names: Sequence[str] | str) -> list[str]:
     return [names] if isinstance(names, str) else list(map(str, names))
 
-# %% ../../nbs/54_compare.problem.ipynb #3657c637
+# %% ../../nbs/54_compare.problem.ipynb #17a10458
 def read_problem(
     data: Any,
     target: Any = None,  # A column's name, or one value per example

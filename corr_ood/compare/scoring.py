@@ -25,7 +25,7 @@ from ..experiment.run import Run
 from ..experiment.store import Result, _validation_curve
 from ..experiment.train import load_model
 
-# %% ../../nbs/57a_compare.scoring.ipynb #6bb12cfa
+# %% ../../nbs/57a_compare.scoring.ipynb #acd2b4c9
 def _measures(
     output: NDArray[Any], y: NDArray[Any], scale: float | None
 ) -> dict[str, float | None]:
@@ -49,7 +49,7 @@ def _measures(
         "auc": float(np.mean(areas)) if areas else None,
     }
 
-# %% ../../nbs/57a_compare.scoring.ipynb #72dde1b7
+# %% ../../nbs/57a_compare.scoring.ipynb #866ec909
 @dataclass
 class _Entry:
     "One method under one way of choosing, across folds and seeds."
@@ -75,7 +75,7 @@ def _choices(method: str, results: Sequence[Result]) -> dict[str, int]:
     has_strong = method != "erm" and len(results) > 1 and len(results) - 1 in done
     return {**choices, "strong": len(results) - 1} if has_strong else choices
 
-# %% ../../nbs/57a_compare.scoring.ipynb #aa3fcce1
+# %% ../../nbs/57a_compare.scoring.ipynb #86d54192
 def _add_fold(entry: _Entry, run: Run, result: Result, folder: Path, device: torch.device) -> None:
     domains: Any = _load_data(run)[0]
     name = run.held_out[0] if run.held_out else next(iter(domains))
@@ -112,7 +112,7 @@ def _score(
                 _add_fold(entries[method, setting], runs[i], results[runs[i].id], folder, device)
     return {key: entry for key, entry in entries.items() if len(entry.chosen) == len(folds)}
 
-# %% ../../nbs/57a_compare.scoring.ipynb #383e587e
+# %% ../../nbs/57a_compare.scoring.ipynb #e948ce93
 def _mean(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return float(np.mean(known)) if known else None

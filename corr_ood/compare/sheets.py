@@ -22,7 +22,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 
-# %% ../../nbs/50_compare.sheets.ipynb #2a5da3ee
+# %% ../../nbs/50_compare.sheets.ipynb #54306d93
 def _key(text: object) -> str:
     plain = re.sub("[\ufeff\u200b\0]", "", unicodedata.normalize("NFKC", str(text)))
     return " ".join(plain.casefold().replace("_", " ").split()).rstrip(".")
@@ -36,7 +36,7 @@ def _column(table: pd.DataFrame, name: str) -> Any:
     listed = ", ".join(map(str, table.columns[:40]))
     raise InputError(f"The table has no column '{name}'. Its columns are: {listed}.")
 
-# %% ../../nbs/50_compare.sheets.ipynb #51110c8a
+# %% ../../nbs/50_compare.sheets.ipynb #1642ebcf
 def _encoding(path: Path) -> str:
     with path.open("rb") as file:
         block = file.read(2**20)
@@ -62,7 +62,7 @@ def _encoding(path: Path) -> str:
     )
     return guess
 
-# %% ../../nbs/50_compare.sheets.ipynb #9a11ba50
+# %% ../../nbs/50_compare.sheets.ipynb #a1456c40
 def _find_header(rows: Sequence[Sequence[str]], expect: Sequence[str]) -> tuple[int, int]:
     "The header's index, and how many expected names it holds."
     wanted = set(map(_key, expect))
@@ -85,7 +85,7 @@ def _separator(lines: Sequence[str], expect: Sequence[str]) -> str:
 
     return max(",;\t|", key=merit)
 
-# %% ../../nbs/50_compare.sheets.ipynb #4c7bdf0e
+# %% ../../nbs/50_compare.sheets.ipynb #cd08767d
 def _text_rows(
     path: Path, expect: Sequence[str], encoding: str | None
 ) -> tuple[Iterator[list[str]], str]:
@@ -114,7 +114,7 @@ def _cell_text(value: Any) -> str:
     text = f"{value:.15g}"
     return text + "0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text  # not a thousand
 
-# %% ../../nbs/50_compare.sheets.ipynb #527e581f
+# %% ../../nbs/50_compare.sheets.ipynb #087aa7b3
 def _sheet_rows(path: Path, expect: Sequence[str], sheet: str | None) -> Iterator[list[str]]:
     import python_calamine
 
@@ -135,7 +135,7 @@ def _sheet_rows(path: Path, expect: Sequence[str], sheet: str | None) -> Iterato
         )
     return (list(map(_cell_text, row)) for row in grids[best[0]])
 
-# %% ../../nbs/50_compare.sheets.ipynb #359df092
+# %% ../../nbs/50_compare.sheets.ipynb #e58782b3
 def _body(rows: Iterable[list[str]], header: list[str], first_line: int) -> Iterator[list[str]]:
     width = len(header)
     for number, row in enumerate(rows, first_line):
@@ -165,7 +165,7 @@ def _grid(rows: Iterator[list[str]], expect: Sequence[str]) -> pd.DataFrame:
     table = pd.DataFrame(dict(enumerate(columns)), index=pd.Index(numbers).astype(int), copy=False)
     return table.set_axis([name.strip().lstrip("\ufeff") for name in header], axis=1)
 
-# %% ../../nbs/50_compare.sheets.ipynb #c4e065a1
+# %% ../../nbs/50_compare.sheets.ipynb #c4e2e2c0
 def _tidy(table: pd.DataFrame) -> pd.DataFrame:
     "Without unnamed columns, such as a saved index, and with names that are unique."
     named = [bool(_key(name)) and not str(name).startswith("Unnamed: ") for name in table.columns]

@@ -22,7 +22,7 @@ from .sheets import _tidy, read_table
 from ..data.files import atomic_path, cache_dir
 from ..errors import InputError
 
-# %% ../../nbs/53_compare.sources.ipynb #44d67386
+# %% ../../nbs/53_compare.sources.ipynb #aa446507
 def _folder_table(root: Path) -> pd.DataFrame:
     from corr_ood.data.images import list_images
 
@@ -47,7 +47,7 @@ def _folder_table(root: Path) -> pd.DataFrame:
         warnings.warn(f"{stray} image(s) outside any class folder were skipped.", stacklevel=2)
     return table
 
-# %% ../../nbs/53_compare.sources.ipynb #d52ef1aa
+# %% ../../nbs/53_compare.sources.ipynb #1c1d3cd1
 def _stored_picture(item: Any) -> str:
     if not isinstance(item, Image.Image):
         pixels = np.asarray(item)
@@ -75,7 +75,7 @@ def _stored_picture(item: Any) -> str:
             item.save(partial, "PNG", compress_level=1)
     return str(path)
 
-# %% ../../nbs/53_compare.sources.ipynb #82b63c26
+# %% ../../nbs/53_compare.sources.ipynb #947fee2d
 def _items_table(items: Any) -> pd.DataFrame:
     "An array of inputs, or a dataset of `x` or `(x, y)`. Targets go to the column `class`."
     if getattr(items, "ndim", None) == 2:
@@ -101,7 +101,7 @@ def _items_table(items: Any) -> pd.DataFrame:
         else table
     )
 
-# %% ../../nbs/53_compare.sources.ipynb #692282e1
+# %% ../../nbs/53_compare.sources.ipynb #bf1d5831
 def _as_table(
     data: Any, expect: Sequence[str], encoding: str | None, sheet: str | None
 ) -> tuple[pd.DataFrame, Path]:

@@ -38,7 +38,7 @@ from ..experiment.sweep import sweep
 from ..experiment.table import Table
 from ..models.tools import pick_device
 
-# %% ../../nbs/59_compare.study.ipynb #5644176c
+# %% ../../nbs/59_compare.study.ipynb #02a54ce4
 @dataclass(frozen=True, repr=False)
 class Comparison:
     "The outcome of `compare`."
@@ -56,7 +56,7 @@ class Comparison:
     def _repr_markdown_(self) -> str:
         return replace(self.table, notes=[self.verdict]).markdown()
 
-# %% ../../nbs/59_compare.study.ipynb #629a2afc
+# %% ../../nbs/59_compare.study.ipynb #41349fc6
 def _data_checksum(problem: Problem) -> str:
     digest = hashlib.sha256(
         json.dumps([problem.classes, problem.domains, problem.columns]).encode()
@@ -70,7 +70,9 @@ def _data_checksum(problem: Problem) -> str:
 def _claim(out: Path, identity: Any, overwrite: bool) -> Any:
     "Take the folder, and return the lock that holds it."
     if out.is_dir() and not overwrite and any(not p.name.startswith(".") for p in out.iterdir()):
-        if _read_json(out / "compare.json", lambda identity: identity) != identity:
+        owner = _read_json(out / "compare.json", lambda identity: identity)
+        has_output = (out / "report.html").exists() or (out / "model").exists()
+        if owner is None or (owner != identity and has_output):
             raise InputError(
                 f"{out} holds other content. Choose an empty folder, or set overwrite to "
                 "replace its report and model."
@@ -90,7 +92,10 @@ def _claim(out: Path, identity: Any, overwrite: bool) -> Any:
     _write_json(out / "compare.json", {"identity": identity})
     return lock
 
-# %% ../../nbs/59_compare.study.ipynb #fb9305a4
+# %% ../../nbs/59_compare.study.ipynb #93c6770c
+_PRETRAINED = ("linear", "mlp", "finetune")
+
+
 def _require_trainable(problem: Problem, findings: Table, model: str | Spec, seeds: int) -> None:
     kinds = ["linear", "mlp"] + ["finetune", "scratch"] * bool(problem.images)
     if not isinstance(model, Spec) and model not in kinds:
@@ -111,7 +116,7 @@ def _require_trainable(problem: Problem, findings: Table, model: str | Spec, see
             "another, or remove it."
         )
 
-# %% ../../nbs/59_compare.study.ipynb #ac5289f6
+# %% ../../nbs/59_compare.study.ipynb #8321d9da
 def _decide(
     entries: dict[tuple[str, str], Any], problem: Problem
 ) -> tuple[tuple[str, str], list[Gain], str]:
@@ -132,18 +137,21 @@ def _decide(
 
 def _method_notes(problem: Problem, base: Run, seeds: int, backbone: str | None) -> list[str]:
     inputs = f" on frozen features of {backbone}" if backbone else ""
+    network = "A linear model" if base.model == Spec("mlp", hidden=[]) else f"Model {base.model}"
     notes = [
-        f"Model {base.model}{inputs}; {base.steps} steps; mean of {seeds} seed(s), with "
-        "every domain counting equally.",
+        f"{network}{inputs}; {base.steps} steps; mean of {seeds} seed(s), with every "
+        "domain counting equally.",
         "Each method had up to three candidates, chosen by validation in the training domains. "
         "A strong entry is its strongest candidate, fixed beforehand.",
         "In-domain is a domain's validation score when it was trained on, and the gap is "
         "that minus its held-out score.",
+        "A method that is recommended for its held-out scores will tend to do a little "
+        "worse than they suggest.",
     ]
     two = "With two domains each fold trains on one, so methods that compare domains need a third."
     return notes[:2] if len(problem.domains) == 1 else notes + [two] * (len(problem.domains) == 2)
 
-# %% ../../nbs/59_compare.study.ipynb #5fb40797
+# %% ../../nbs/59_compare.study.ipynb #4a7e7be0
 def _study(
     problem: Problem,
     name: str,
@@ -187,7 +195,7 @@ def _study(
         out,
     )
 
-# %% ../../nbs/59_compare.study.ipynb #a7c9df54
+# %% ../../nbs/59_compare.study.ipynb #ca88e455
 def compare(
     data: Any,
     out: Path | str,  # The folder for the report, the model and the runs
@@ -196,7 +204,7 @@ def compare(
     *,
     model: str | Spec = "linear",
     methods: Sequence[str] | Mapping[str, Any] | None = None,  # Names, or name to up to three Specs
-    backbone: str = "facebook/dinov2-small",
+    backbone: str | None = None,  # By default "facebook/dinov2-small"
     size: int | None = None,  # Of images, in pixels; by default 224, or 64 from scratch
     steps: int | None = None,
     seeds: int = 2,
@@ -212,6 +220,13 @@ def compare(
     findings, out = check(problem), Path(out).resolve()
     _require_trainable(problem, findings, model, seeds)
     pick_device(device)
+    if (size and not problem.images) or (
+        backbone and (not problem.images or model not in _PRETRAINED)
+    ):
+        raise InputError(
+            f"size is for images, and backbone for images with a model in {_PRETRAINED}."
+        )
+    backbone = backbone or "facebook/dinov2-small"
     frozen = backbone if problem.images and model in ("linear", "mlp") else None
     size = size or (64 if model == "scratch" else 224)
     images = {"size": size, "backbone": frozen} if problem.images else None

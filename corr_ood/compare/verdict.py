@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# %% ../../nbs/56_compare.verdict.ipynb #e53ccf94
+# %% ../../nbs/56_compare.verdict.ipynb #d147e06d
 @dataclass(frozen=True)
 class Gain:
     "One method's held-out advantage over ERM, in points."
@@ -45,7 +45,7 @@ def gains_over(
         )
     return sorted(gains, key=lambda gain: -gain.mean)
 
-# %% ../../nbs/56_compare.verdict.ipynb #617c4511
+# %% ../../nbs/56_compare.verdict.ipynb #4799d0c1
 def _verdict_text(gains: Sequence[Gain], domains: int, unit: str) -> str:
     if domains == 1:
         return (

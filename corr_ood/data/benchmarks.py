@@ -17,7 +17,7 @@ from .files import atomic_folder, cache_dir, data_dir, file_checksum, obtain_fil
 from .images import image_folders
 from ..errors import InputError
 
-# %% ../../nbs/18a_data.benchmarks.ipynb #c928f52a
+# %% ../../nbs/18a_data.benchmarks.ipynb #7a4e408d
 def _unpacked(archive: Path) -> Path:
     folder = cache_dir() / "unpacked" / file_checksum(archive)[:16]
     if not folder.is_dir():
@@ -35,7 +35,7 @@ def _unpack_zip(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as content:
         content.extractall(folder)
 
-# %% ../../nbs/18a_data.benchmarks.ipynb #4b83c8b7
+# %% ../../nbs/18a_data.benchmarks.ipynb #b6776307
 _PACS_URL = (
     "https://huggingface.co/datasets/flwrlabs/pacs/resolve/"
     "394113073258ead631f617d2e13bb377c0715c4b/data/train-00000-of-00001.parquet"
@@ -62,7 +62,7 @@ def _unpack_parquet(archive: Path, folder: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
 
-# %% ../../nbs/18a_data.benchmarks.ipynb #ce2854e1
+# %% ../../nbs/18a_data.benchmarks.ipynb #62c1a534
 def _benchmark_root(name: str) -> Path:
     home = data_dir() / name
     archives = [home / f"{name}.zip", *sorted(home.glob("*.zip"))]
@@ -78,7 +78,7 @@ def _benchmark_root(name: str) -> Path:
         f"and unpack it so that {home / _DOMAINS[name][0]} exists."
     )
 
-# %% ../../nbs/18a_data.benchmarks.ipynb #a971b045
+# %% ../../nbs/18a_data.benchmarks.ipynb #eb17fe4e
 _SIZES = {"PACS": 9991, "VLCS": 10_729}
 
 
@@ -101,7 +101,7 @@ def _benchmark(
         data = Domains(few, data.classes)
     return with_features(data, backbone) if backbone else data
 
-# %% ../../nbs/18a_data.benchmarks.ipynb #5326889b
+# %% ../../nbs/18a_data.benchmarks.ipynb #de107be6
 def pacs(
     seed: int = 0,
     backbone: str | None = None,  # If given, inputs are its cached features in place of images

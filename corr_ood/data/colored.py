@@ -15,7 +15,7 @@ from .core import Domains, Split, random_splits
 from .digits import bundled_digits, mnist, mnist_m, svhn
 from ..errors import InputError
 
-# %% ../../nbs/13_data.colored.ipynb #26ece285
+# %% ../../nbs/13_data.colored.ipynb #bd9dd248
 def _digits(name: str) -> dict[str, Split]:
     if name not in ("mnist", "bundled"):
         raise InputError(f"digits must be 'mnist' or 'bundled', not {name!r}.")
@@ -25,7 +25,7 @@ def _digits(name: str) -> dict[str, Split]:
 def _repeated(split: Split, times: int) -> Split:
     return split.subset(torch.arange(len(split)).repeat(times))
 
-# %% ../../nbs/13_data.colored.ipynb #cce87e5d
+# %% ../../nbs/13_data.colored.ipynb #3f83b18d
 def _colours(*shape: int, generator: Generator) -> Tensor:
     rgb = torch.rand(*shape, 3, generator=generator)
     return rgb / rgb.amax(-1, keepdim=True)
@@ -41,7 +41,7 @@ def _paint(digits: Split, palette: Tensor, generator: Generator) -> Split:
         x[rows] = torch.normal(clean, 0.04, generator=generator).clamp(0, 1).mul(255).round().byte()
     return Split(x, digits.y)
 
-# %% ../../nbs/13_data.colored.ipynb #59a837b2
+# %% ../../nbs/13_data.colored.ipynb #4170571d
 def cmnist(
     seed: int = 0,  # Fixes the palettes, the split and the noise
     digits: str = "mnist",  # Or "bundled"
@@ -57,7 +57,7 @@ def cmnist(
     shifted = {"test": _paint(grey["test"], shared, generator)}
     return Domains({"source": source, "shifted": shifted}, sources={"digits": digits})
 
-# %% ../../nbs/13_data.colored.ipynb #67d3973f
+# %% ../../nbs/13_data.colored.ipynb #93e3e02d
 def digit_transfer(
     seed: int = 0,
     sample: int | None = None,  # Keep only this many images of each split, for a quick check
@@ -73,7 +73,7 @@ def digit_transfer(
         }
     return Domains(every, sources={"digits": "mnist"})
 
-# %% ../../nbs/13_data.colored.ipynb #4f052812
+# %% ../../nbs/13_data.colored.ipynb #ad54970d
 def _flip(bits: Tensor, p: float, generator: Generator) -> Tensor:
     return bits ^ (torch.rand(len(bits), generator=generator) < p)
 
@@ -94,7 +94,7 @@ def _pools(digits: str, seed: int) -> tuple[Split, Split, Split]:
     first, last = torch.arange(60_000).split(50_000)
     return grey["train"].subset(first), grey["test"], grey["train"].subset(last)
 
-# %% ../../nbs/13_data.colored.ipynb #a50c4dad
+# %% ../../nbs/13_data.colored.ipynb #15212742
 def colored_mnist(
     seed: int = 0,
     train: Sequence[float] = (0.1, 0.2),  # P_e of each training domain

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..errors import InputError
 
-# %% ../../nbs/11_data.core.ipynb #54c321e5
+# %% ../../nbs/11_data.core.ipynb #27c0e827
 @dataclass(frozen=True, eq=False)
 class Split:
     "Inputs and their targets: class indices, or floats for regression."
@@ -37,17 +37,17 @@ class Split:
     def batch(self, rows: Tensor, augment: bool = False) -> tuple[Tensor, Tensor]:
         "The inputs and targets at `rows`, ready for a model."
         if isinstance(self.x, Tensor):
-            x = self.x.index_select(0, rows.to(self.x.device, non_blocking=True))
+            x = self.x.index_select(0, rows.to(self.x.device, non_blocking=self.x.is_cuda))
         else:
             x = self.x.load(rows.tolist(), augment)
-        y = self.y.index_select(0, rows.to(self.y.device, non_blocking=True))
+        y = self.y.index_select(0, rows.to(self.y.device, non_blocking=self.y.is_cuda))
         return (x.float().div_(255) if x.dtype == torch.uint8 else x), y
 
     def subset(self, rows: Tensor) -> "Split":
         "The examples at `rows`, as stored."
         return Split(self.x[rows], self.y[rows])
 
-# %% ../../nbs/11_data.core.ipynb #0bec5f33
+# %% ../../nbs/11_data.core.ipynb #03e2a72a
 def random_splits(
     split: Split,
     valid: float = 0.2,  # Share kept for validation
@@ -60,7 +60,7 @@ def random_splits(
     cut = max(1, int(valid * len(split)))
     return {"train": split.subset(order[cut:]), "valid": split.subset(order[:cut])}
 
-# %% ../../nbs/11_data.core.ipynb #ef2a8f84
+# %% ../../nbs/11_data.core.ipynb #bca9fb30
 class Domains(Mapping[str, Mapping[str, Split]]):
     "Named domains, each with `train`, `valid` or `test` splits."
 
@@ -88,7 +88,7 @@ class Domains(Mapping[str, Mapping[str, Split]]):
         sizes = {d: ", ".join(f"{len(s):,} {name}" for name, s in self[d].items()) for d in self}
         return "\n".join(f"{domain}: {text}" for domain, text in sizes.items())
 
-# %% ../../nbs/11_data.core.ipynb #2c1789c2
+# %% ../../nbs/11_data.core.ipynb #30f76fe7
 def _checked_classes(
     domains: Mapping[str, Mapping[str, Split]], classes: Sequence[str] | None
 ) -> tuple[str, ...]:
@@ -110,7 +110,7 @@ def _checked_classes(
         raise InputError(f"Labels run from {low} to {high}, but there are {len(names)} classes.")
     return names
 
-# %% ../../nbs/11_data.core.ipynb #8c9b0c9c
+# %% ../../nbs/11_data.core.ipynb #0ab87c68
 def training_domains(domains: Domains, held_out: Sequence[str] = ()) -> list[str]:
     "The names of the domains that a model may learn from."
     if unknown := [name for name in held_out if name not in domains]:
@@ -120,7 +120,7 @@ def training_domains(domains: Domains, held_out: Sequence[str] = ()) -> list[str
         raise InputError("No domain is left to train on: each is held out or has no train split.")
     return names
 
-# %% ../../nbs/11_data.core.ipynb #da99fde1
+# %% ../../nbs/11_data.core.ipynb #f9a86509
 def data_checksum(domains: Domains) -> str:
     "The SHA-256 of every input and target, in order."
     digest = hashlib.sha256()

@@ -24,7 +24,7 @@ from .images import ImageFiles, check_images
 from ..models.backbones import Backbone
 from ..models.tools import pick_device
 
-# %% ../../nbs/18_data.features.ipynb #f0fcecb7
+# %% ../../nbs/18_data.features.ipynb #77ea73d1
 def _open_cache(backbone: str, size: int) -> sqlite3.Connection:
     key = hashlib.sha256(f"{backbone} {size}".encode()).hexdigest()[:16]
     path = cache_dir() / "features-v1" / f"{key}.sqlite"
@@ -40,7 +40,7 @@ def _frozen(backbone: str, device: torch.device) -> Backbone:
     with torch.random.fork_rng(devices=[]):
         return Backbone(backbone).eval().to(device)
 
-# %% ../../nbs/18_data.features.ipynb #9a66e2e0
+# %% ../../nbs/18_data.features.ipynb #249fe1cd
 def _extract(
     cache: sqlite3.Connection, todo: dict[str, Path], backbone: str, size: int, device: torch.device
 ) -> None:
@@ -56,7 +56,7 @@ def _extract(
             entries = [(keys[row], vectors[row - start].tobytes()) for row in rows]
             cache.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", entries)
 
-# %% ../../nbs/18_data.features.ipynb #fa7582ac
+# %% ../../nbs/18_data.features.ipynb #89853cc1
 def image_features(
     files: ImageFiles,
     backbone: str = "facebook/dinov2-small",

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ..errors import InputError
 
-# %% ../../nbs/10_data.files.ipynb #3d9c4e8d
+# %% ../../nbs/10_data.files.ipynb #766b7cf5
 def cache_dir() -> Path:
     "The folder for derived files: `CORR_OOD_CACHE`, or else the user's cache folder."
     import pooch
@@ -27,7 +27,7 @@ def data_dir() -> Path:
     "The folder of data sets: `CORR_OOD_DATA`, or else `cache_dir`."
     return Path(os.environ.get("CORR_OOD_DATA") or cache_dir()).expanduser()
 
-# %% ../../nbs/10_data.files.ipynb #f2e6d375
+# %% ../../nbs/10_data.files.ipynb #c0565815
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     "Yield a temporary path that replaces `path` only if the block succeeds."
@@ -41,7 +41,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
     finally:
         partial.unlink(missing_ok=True)
 
-# %% ../../nbs/10_data.files.ipynb #3df1814b
+# %% ../../nbs/10_data.files.ipynb #2a9931bb
 def file_checksum(path: Path) -> str:
     "The SHA-256 of a file's content."
     with path.open("rb") as file:
@@ -62,7 +62,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
             if not path.is_dir():
                 raise
 
-# %% ../../nbs/10_data.files.ipynb #b1fdd335
+# %% ../../nbs/10_data.files.ipynb #9daf2790
 def obtain_file(
     name: str,  # Path within the data folder
     urls: Sequence[str],  # Mirrors, tried in order

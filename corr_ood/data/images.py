@@ -20,7 +20,7 @@ from .core import Domains, Split, random_splits
 from .files import file_checksum
 from ..errors import InputError
 
-# %% ../../nbs/14_data.images.ipynb #e531652c
+# %% ../../nbs/14_data.images.ipynb #32fcff8b
 def read_image(path: Path | str) -> Image.Image:
     "An image file as upright 8-bit RGB, with any transparency laid over white."
     try:
@@ -39,7 +39,7 @@ def read_image(path: Path | str) -> Image.Image:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
-# %% ../../nbs/14_data.images.ipynb #d78b3615
+# %% ../../nbs/14_data.images.ipynb #88830ee3
 def _augmented(image: Image.Image, size: int) -> Image.Image:
     from torchvision import transforms
 
@@ -48,7 +48,7 @@ def _augmented(image: Image.Image, size: int) -> Image.Image:
     image = transforms.RandomGrayscale()(transforms.ColorJitter(0.3, 0.3, 0.3, 0.3)(image))
     return image
 
-# %% ../../nbs/14_data.images.ipynb #3e28ab9b
+# %% ../../nbs/14_data.images.ipynb #21fad991
 class ImageFiles:
     "Image files that load as square byte tensors."
 
@@ -76,7 +76,7 @@ class ImageFiles:
             0, 3, 1, 2
         )
 
-# %% ../../nbs/14_data.images.ipynb #5b079106
+# %% ../../nbs/14_data.images.ipynb #f191a668
 def _visible(folder: Path) -> list[Path]:
     return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
 
@@ -105,7 +105,7 @@ def _scan(root: Path) -> dict[str, dict[str, list[Path]]]:
         raise InputError(f"{root} holds no images laid out as domain/class/image.")
     return tree
 
-# %% ../../nbs/14_data.images.ipynb #03874acb
+# %% ../../nbs/14_data.images.ipynb #e6cc64b9
 def image_folders(
     root: Path | str,  # Holds domain/class/image
     size: int = 224,
@@ -124,7 +124,7 @@ def image_folders(
         domains[name] = random_splits(Split(files, torch.tensor(y)), valid, seed)
     return Domains(domains, classes)
 
-# %% ../../nbs/14_data.images.ipynb #b4351a3b
+# %% ../../nbs/14_data.images.ipynb #c386ec65
 def _is_readable(path: Path) -> bool:
     try:
         read_image(path)

@@ -19,7 +19,7 @@ from .core import Domains, Split, training_domains
 from ..errors import InputError
 from ..models.tools import pick_device
 
-# %% ../../nbs/19_data.loaders.ipynb #603fbeae
+# %% ../../nbs/19_data.loaders.ipynb #a3b1d020
 class _Stream:
     "Endless shuffles of `range(size)`."
 
@@ -38,7 +38,7 @@ class _Stream:
             taken += len(parts[-1])
         return torch.cat(parts)
 
-# %% ../../nbs/19_data.loaders.ipynb #e5fc8cca
+# %% ../../nbs/19_data.loaders.ipynb #d4481765
 def _resident(splits: Sequence[Split], device: torch.device) -> list[Split]:
     if not all(isinstance(s.x, Tensor) for s in splits) or sum(s.x.nbytes for s in splits) > 2**30:
         return list(splits)
@@ -51,7 +51,7 @@ def _joined(parts: Sequence[tuple[Tensor, Tensor]], device: torch.device) -> tup
     is_image = x.ndim == 4 and x.shape[1] == 3
     return (x.contiguous(memory_format=torch.channels_last) if is_image else x), y.to(device)
 
-# %% ../../nbs/19_data.loaders.ipynb #400d919a
+# %% ../../nbs/19_data.loaders.ipynb #7dce5d03
 class OrderedLoader:
     "Every example of some named splits, once and in order."
 
@@ -79,7 +79,7 @@ class OrderedLoader:
         splits = dict(zip(self.domain_names, self.splits, strict=True))
         return OrderedLoader(splits, self.batch_size, self.device)
 
-# %% ../../nbs/19_data.loaders.ipynb #e98d6e01
+# %% ../../nbs/19_data.loaders.ipynb #ac6d295c
 class BalancedLoader(OrderedLoader):
     "Training batches with `batch_size` examples from each domain, or all of them if `None`."
 
@@ -110,7 +110,7 @@ class BalancedLoader(OrderedLoader):
         parts = [s.batch(stream.take(start, self.batch_size), augment=True) for s, stream in pairs]
         return _joined(parts, self.device)
 
-# %% ../../nbs/19_data.loaders.ipynb #20e1c31b
+# %% ../../nbs/19_data.loaders.ipynb #8afba6fe
 class _Inputs(list[tuple[Tensor]]):
     "A loader of unlabelled batches."
 
@@ -134,7 +134,7 @@ def _loaders(train: OrderedLoader, valid: OrderedLoader) -> _DomainLoaders:
     dls._device = train.device
     return dls
 
-# %% ../../nbs/19_data.loaders.ipynb #8b405d7d
+# %% ../../nbs/19_data.loaders.ipynb #ce919c64
 def domain_loaders(
     domains: Domains,
     batch_size: int | None = 64,  # Per training domain; `None` for full-batch training
@@ -152,7 +152,7 @@ def domain_loaders(
         BalancedLoader(train, batch_size, where, seed), OrderedLoader(valid, 256, where)
     )
 
-# %% ../../nbs/19_data.loaders.ipynb #8432c60d
+# %% ../../nbs/19_data.loaders.ipynb #e6005ee2
 class _KnowsDomains:
     "Mixed into a fastai loader."
 
@@ -181,7 +181,7 @@ class _KnowsDomains:
             return loader
         return _teach(loader, self.domain_ids, self.domain_names, self.balanced and loader.shuffle)
 
-# %% ../../nbs/19_data.loaders.ipynb #d013ae0b
+# %% ../../nbs/19_data.loaders.ipynb #74b70d8e
 def _teach(loader: Any, ids: Tensor, names: list[str], balanced: bool) -> Any:
     plain = getattr(type(loader), "plain_class", type(loader))
     loader.__class__ = type(plain.__name__, (_KnowsDomains, plain), {"plain_class": plain})
@@ -205,7 +205,7 @@ def _domain_labels(loader: Any, domain: str | Callable[[Any], Hashable]) -> list
         raise InputError(f"{missing} example(s) have no domain. Fill it in or drop them.")
     return [str(label.item() if isinstance(label, Tensor) else label) for label in labels]
 
-# %% ../../nbs/19_data.loaders.ipynb #ba73fc2d
+# %% ../../nbs/19_data.loaders.ipynb #f30a1155
 def with_domains(
     dls: DataLoaders,
     domain: str | Callable[[Any], Hashable],  # A column, or a function from item to domain

@@ -13,7 +13,7 @@ from .core import Domains, Split
 from ..errors import InputError
 from ..theory.correlation import sample_a, sample_b
 
-# %% ../../nbs/13a_data.synthetic.ipynb #121aac70
+# %% ../../nbs/13a_data.synthetic.ipynb #55a6f113
 def feature_biases(d: int = 500, seed: int = 0) -> Tensor:
     "The `p` of each feature of `synthetic`, in increasing order."
     return torch.rand(d, generator=torch.Generator().manual_seed(seed)).sort().values

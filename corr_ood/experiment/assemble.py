@@ -25,7 +25,7 @@ from .checkpoint import _seed_everything
 from .parts import squared_error
 from .run import Run, Spec, _bound
 
-# %% ../../nbs/32b_experiment.assemble.ipynb #80542fa0
+# %% ../../nbs/32b_experiment.assemble.ipynb #f2eabec8
 @lru_cache(maxsize=1)
 def _built_data(spec: Spec, target: Any) -> tuple[Domains, str]:
     # `target` is in the key so that redefining a function in a notebook takes effect.
@@ -53,7 +53,7 @@ def _load_data(run: Run) -> tuple[Domains, dict[str, Any]]:
     origin = {"checksum": checksum, "sources": domains.sources}
     return domains, {**facts, "report_worst": domains.report_worst, **origin}
 
-# %% ../../nbs/32b_experiment.assemble.ipynb #5f82142e
+# %% ../../nbs/32b_experiment.assemble.ipynb #1b7267ef
 class _RunLearner(Learner):
     listeners: dict[str, list[Any]]
     step_done: Callable[[], None]
@@ -91,7 +91,7 @@ class _RunLearner(Learner):
 
     def _do_epoch_validate(self) -> None: ...
 
-# %% ../../nbs/32b_experiment.assemble.ipynb #7111af09
+# %% ../../nbs/32b_experiment.assemble.ipynb #81a5ee9f
 def _autocast_forward(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     context = torch.autocast(device.type, dtype)
 
@@ -115,7 +115,7 @@ def _build_model(spec: Spec, facts: dict[str, Any], device: torch.device) -> nn.
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
     return model.to(device)
 
-# %% ../../nbs/32b_experiment.assemble.ipynb #ce366ef1
+# %% ../../nbs/32b_experiment.assemble.ipynb #4595fe85
 def _build_learner(run: Run, domains: Domains, facts: dict[str, Any], device: torch.device) -> Any:
     _seed_everything(run.seed)
     model = _build_model(run.model, facts, device)

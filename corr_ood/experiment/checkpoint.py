@@ -25,7 +25,7 @@ import corr_ood
 from ..data.files import atomic_path
 from .store import _FORMAT, _check_format
 
-# %% ../../nbs/32a_experiment.checkpoint.ipynb #c58da7f6
+# %% ../../nbs/32a_experiment.checkpoint.ipynb #67c8c5c5
 def _seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
@@ -47,7 +47,7 @@ def _restore_random_state(state: dict[str, Any], device: torch.device) -> None:
     if device.type != "cpu" and device.type in state:
         getattr(torch, device.type).set_rng_state(state[device.type], device)
 
-# %% ../../nbs/32a_experiment.checkpoint.ipynb #a82df6ee
+# %% ../../nbs/32a_experiment.checkpoint.ipynb #14c494bf
 def _save_checkpoint(path: Path, state: dict[str, Any]) -> None:
     buffer = io.BytesIO()  # torch would hide a full disk behind an error of its own
     torch.save({"format": _FORMAT, **state}, buffer)
@@ -69,7 +69,7 @@ def _load_checkpoint(path: Path) -> dict[str, Any] | None:
     _check_format(state, path)
     return state
 
-# %% ../../nbs/32a_experiment.checkpoint.ipynb #ff73ecce
+# %% ../../nbs/32a_experiment.checkpoint.ipynb #87326f23
 @cache
 def _commit() -> str | None:
     root = Path(corr_ood.__file__).parents[1]

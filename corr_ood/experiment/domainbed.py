@@ -13,7 +13,7 @@ from typing import Any
 
 from .store import Result
 
-# %% ../../nbs/35a_experiment.domainbed.ipynb #4f1d9b30
+# %% ../../nbs/35a_experiment.domainbed.ipynb #8d0b9038
 _DOMAIN_NAMES = {
     "VLCS": "C L S V",
     "PACS": "A C P S",
@@ -47,7 +47,7 @@ def _from_records(records: list[dict[str, Any]]) -> Result:
         return Result(run, "missing", f"stopped at step {steps[-1]} of {args['steps']}")
     return Result(run, "done", steps=steps, scores=scores, data=data)
 
-# %% ../../nbs/35a_experiment.domainbed.ipynb #2858ded7
+# %% ../../nbs/35a_experiment.domainbed.ipynb #26195a07
 def _read_records(path: Path) -> list[dict[str, Any]]:
     by_step = {}
     raw = path.read_bytes()

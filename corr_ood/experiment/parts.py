@@ -18,7 +18,7 @@ from ..data.core import Split
 from ..data.loaders import OrderedLoader
 from ..models.tools import evaluating, first_layer
 
-# %% ../../nbs/32_experiment.parts.ipynb #5b777779
+# %% ../../nbs/32_experiment.parts.ipynb #c0f9b79f
 def _groups(model: nn.Module, first_layer_lr: float | None) -> list[dict[str, Any]]:
     first = [] if first_layer_lr is None else list(first_layer(model).parameters())
     rest = [p for p in model.parameters() if not any(p is q for q in first)]
@@ -47,7 +47,7 @@ def sgd(
     "torch's stochastic gradient descent."
     return torch.optim.SGD(_groups(model, first_layer_lr), lr, momentum, weight_decay=weight_decay)
 
-# %% ../../nbs/32_experiment.parts.ipynb #e1599a61
+# %% ../../nbs/32_experiment.parts.ipynb #a1225c5e
 def _squared_error(pred: Tensor, y: Tensor, reduction: str = "mean") -> Tensor:
     target = y if y.is_floating_point() else 2 * y - 1
     return F.mse_loss(pred, target.to(pred.dtype).reshape(pred.shape), reduction=reduction)
@@ -57,7 +57,7 @@ def squared_error() -> Callable[..., Tensor]:
     "Mean squared error against float targets, or against ±1 for class indices."
     return _squared_error
 
-# %% ../../nbs/32_experiment.parts.ipynb #d291738e
+# %% ../../nbs/32_experiment.parts.ipynb #bbdc5ab0
 def evaluate(
     model: nn.Module,
     split: Split,

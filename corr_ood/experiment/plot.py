@@ -16,7 +16,7 @@ from ..errors import InputError
 from .store import Result
 from ..style import PALETTE, panels
 
-# %% ../../nbs/37_experiment.plot.ipynb #7d2631c6
+# %% ../../nbs/37_experiment.plot.ipynb #50440cc0
 def _plain(text: str) -> str:
     "Keep matplotlib from reading a name as mathematics, or hiding it from the legend."
     return text.replace("$", r"\$").replace("_", "\u200b_", text.startswith("_"))
@@ -39,7 +39,7 @@ def _series(result: Result, what: str, split: str) -> list[float]:
         else [100 * a for a in columns["accuracy"]]
     )
 
-# %% ../../nbs/37_experiment.plot.ipynb #e4047fcb
+# %% ../../nbs/37_experiment.plot.ipynb #1f0ecd5b
 def plot_curves(
     results: Sequence[Result],
     what: str,  # A domain, or a logged value such as "loss"
@@ -62,7 +62,7 @@ def plot_curves(
     ax.legend(fontsize=8)
     return ax
 
-# %% ../../nbs/37_experiment.plot.ipynb #19d92e19
+# %% ../../nbs/37_experiment.plot.ipynb #3ffb08e3
 def plot_comparison(rows: Sequence[Mapping[str, Any]], ax: Any = None) -> Any:
     "Bars of accuracy, one group per method and one colour per domain, and return the axes."
     if not rows or any(row["accuracy"] is None for row in rows):

@@ -26,7 +26,7 @@ from corr_ood.experiment.store import (
     read_runs,
 )
 
-# %% ../../nbs/38_experiment.publish.ipynb #7836a006
+# %% ../../nbs/38_experiment.publish.ipynb #25cc821e
 PRESETS = ("smoke", "cpu", "paper")
 
 
@@ -70,7 +70,7 @@ class Experiment:
         found = {result.id: result for result in _read_published(_home(self) / f"{preset}.json.gz")}
         return list(_labelled([run.to_json() for run in self.runs(preset)], found))
 
-# %% ../../nbs/38_experiment.publish.ipynb #1928f22c
+# %% ../../nbs/38_experiment.publish.ipynb #b116c385
 def _home(experiment: Experiment) -> Path:
     return Path(corr_ood.__file__).parent / "results" / experiment.name
 
@@ -99,7 +99,7 @@ def _manifest(results: Sequence[Result]) -> dict[str, Any]:
         "configs": _distinct(configs),
     }
 
-# %% ../../nbs/38_experiment.publish.ipynb #38de7543
+# %% ../../nbs/38_experiment.publish.ipynb #620d5df2
 def publish(
     experiment: Experiment,
     preset: str = "cpu",
@@ -135,7 +135,7 @@ def publish(
         partial.write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
     return home
 
-# %% ../../nbs/38_experiment.publish.ipynb #b7123141
+# %% ../../nbs/38_experiment.publish.ipynb #1658c896
 def matching(results: Sequence[Result], **wanted: Any) -> list[Result]:
     "The results whose `dataset`, `method`, `setting` or `seed` equal, or are listed in, `wanted`."
 

@@ -18,7 +18,7 @@ from .select import RULES, Choice, _main_runs, select
 from .store import Result
 from .table import Table, _csv
 
-# %% ../../nbs/36a_experiment.report.ipynb #86695128
+# %% ../../nbs/36a_experiment.report.ipynb #d167384b
 def _mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:
     mean, n = math.fsum(values) / len(values), len(values)
     return mean, math.hypot(*(value - mean for value in values)) / n if n > 1 else None
@@ -49,7 +49,7 @@ def _cell(values: Sequence[float], digits: int = 1) -> str:
     mean, spread = _mean_and_spread(values)
     return f"{mean:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
 
-# %% ../../nbs/36a_experiment.report.ipynb #6b304424
+# %% ../../nbs/36a_experiment.report.ipynb #9ca7f344
 def _gaps(results: Sequence[Result], limit: int = 20) -> list[str]:
     gaps = []
     for result in {r.id: r for r in results if r.status != "done"}.values():
@@ -75,7 +75,7 @@ def _unanswered(results: Sequence[Result], choices: Sequence[Choice], rule: str)
     text += f"this rule needs a test domain and {needs}."
     return [text] if methods else []
 
-# %% ../../nbs/36a_experiment.report.ipynb #4c1fd10f
+# %% ../../nbs/36a_experiment.report.ipynb #383c781b
 def _seed_means(cells: Sequence[Sequence[Choice]]) -> list[float]:
     by_seed = [{choice.result.seed: _value(choice) for choice in cell} for cell in cells]
     complete = [seed for seed in by_seed[0] if all(seed in cell for cell in by_seed)]
@@ -101,7 +101,7 @@ def _grid(
         rows.append([*labels[1:], seeds, *(_cell(cell, digits) for cell in values)])
     return ["method", "setting", "seeds", *domains, *["mean"] * with_mean], rows
 
-# %% ../../nbs/36a_experiment.report.ipynb #7d7a4319
+# %% ../../nbs/36a_experiment.report.ipynb #123b86ec
 def _table(results: Sequence[Result], choices: Sequence[Choice], rule: str, metric: str) -> Table:
     what = "Accuracy (%)" if all(c.accuracy is not None for c in choices) else "Loss"
     where = ", worst of all domains, by held-out domain" if metric == "worst-of-all" else ""
@@ -118,7 +118,7 @@ def _table(results: Sequence[Result], choices: Sequence[Choice], rule: str, metr
         *_grid(results, choices), notes + _unanswered(results, choices, rule) + _gaps(results)
     )
 
-# %% ../../nbs/36a_experiment.report.ipynb #96ea985d
+# %% ../../nbs/36a_experiment.report.ipynb #a460b21a
 FORMATS = ("text", "markdown", "latex", "csv", "json")
 
 
@@ -152,7 +152,7 @@ class Report:
     def _repr_markdown_(self) -> str:
         return self.render("markdown")
 
-# %% ../../nbs/36a_experiment.report.ipynb #a43a3a69
+# %% ../../nbs/36a_experiment.report.ipynb #6827a557
 def _by_dataset(results: Sequence[Result]) -> list[list[Result]]:
     groups = defaultdict(list)
     for result in results:
@@ -170,7 +170,7 @@ def report(results: Sequence[Result], rule: str = "validation", metric: str = "h
             cells[choice.result.labels, choice.domain].append(choice)
     return Report([_row(choices, rule, metric) for choices in cells.values()], tables)
 
-# %% ../../nbs/36a_experiment.report.ipynb #a087b3e4
+# %% ../../nbs/36a_experiment.report.ipynb #135e97a9
 def compare_rules(
     results: Sequence[Result],
     domain: str | None = None,  # By default, every test domain

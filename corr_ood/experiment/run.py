@@ -18,7 +18,7 @@ from typing import Any
 
 from ..errors import InputError
 
-# %% ../../nbs/30_experiment.run.ipynb #e3bc6a76
+# %% ../../nbs/30_experiment.run.ipynb #b3b49511
 _LIBRARY = """models.networks models.backbones models.transfer data.colored data.images
 data.benchmarks data.synthetic callback.schedule callback.risk callback.penalty callback.perturb
 callback.probes experiment.parts""".split()  # the modules whose public names a run may use
@@ -49,7 +49,7 @@ def _find(name: str) -> Any:
             return getattr(module, name)
     raise InputError(f"corr_ood has no data, model or method '{name}'. Yours go by 'module:name'.")
 
-# %% ../../nbs/30_experiment.run.ipynb #dd8a410c
+# %% ../../nbs/30_experiment.run.ipynb #4b5ba915
 def _frozen(value: Any) -> Any:
     if isinstance(value, Spec | str | bool) or value is None:
         return value
@@ -86,7 +86,7 @@ def _built(value: Any) -> Any:
         return value.build()
     return tuple(map(_built, value)) if isinstance(value, tuple) else value
 
-# %% ../../nbs/30_experiment.run.ipynb #1dbbff5e
+# %% ../../nbs/30_experiment.run.ipynb #4850055e
 @dataclass(frozen=True, init=False, repr=False)
 class Spec:
     "A function or class, and the keyword arguments to call it with."
@@ -116,7 +116,7 @@ class Spec:
         target, arguments = _bound(self, offered)
         return target(**{key: _built(value) for key, value in arguments.items()})
 
-# %% ../../nbs/30_experiment.run.ipynb #f7d3d777
+# %% ../../nbs/30_experiment.run.ipynb #3f8e0049
 def _bound(spec: Spec, offered: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     "The function and its full arguments, checked against its signature."
     target = spec._target or _find(spec.name)
@@ -128,7 +128,7 @@ def _bound(spec: Spec, offered: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]
         raise InputError(f"{spec}: {error}. It takes {', '.join(signature.parameters)}.") from error
     return target, arguments
 
-# %% ../../nbs/30_experiment.run.ipynb #5de077a0
+# %% ../../nbs/30_experiment.run.ipynb #6fea5ff8
 @dataclass(frozen=True)
 class Run:
     "A frozen description of one training run."
@@ -169,7 +169,7 @@ class Run:
         "A hash of everything but the labels."
         return _digest(self.to_json())
 
-# %% ../../nbs/30_experiment.run.ipynb #ce57393a
+# %% ../../nbs/30_experiment.run.ipynb #669cc52a
 _LABELS = ("dataset", "method", "setting")
 
 
@@ -192,7 +192,7 @@ def _normalise(run: Run) -> None:
     fields.update(dataset=run.dataset or data.replace("_", "-"), method=method)
     fields["held_out"] = tuple(sorted(run.held_out))
 
-# %% ../../nbs/30_experiment.run.ipynb #681ff9b0
+# %% ../../nbs/30_experiment.run.ipynb #df34f46b
 def _validate(run: Run) -> None:
     least = {"steps": 1, "batch_size": 1, "eval_every": 1, "seed": 0}
     for name, bound in least.items():

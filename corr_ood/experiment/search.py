@@ -16,7 +16,7 @@ from typing import Any
 from ..errors import InputError
 from .run import Run, Spec
 
-# %% ../../nbs/34_experiment.search.ipynb #cbcfa98b
+# %% ../../nbs/34_experiment.search.ipynb #bc404e6b
 def _changed(value: Any, path: Sequence[str], new: Any) -> Any:
     if not path:
         return new
@@ -48,7 +48,7 @@ def grid(base: Run, space: Mapping[str, Sequence[Any]]) -> list[Run]:
         runs.append(run)
     return runs
 
-# %% ../../nbs/34_experiment.search.ipynb #3b086c2e
+# %% ../../nbs/34_experiment.search.ipynb #0eb56f8b
 def log_uniform(low: float, high: float) -> Callable[[random.Random], float]:
     "A sampler that makes every order of magnitude between `low` and `high` equally likely."
     return lambda rng: float(f"{math.exp(rng.uniform(math.log(low), math.log(high))):.3g}")

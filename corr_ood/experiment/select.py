@@ -14,7 +14,7 @@ from ..errors import InputError
 from .run import _digest
 from .store import Result, _merit, _validation_curve
 
-# %% ../../nbs/35_experiment.select.ipynb #5922ccea
+# %% ../../nbs/35_experiment.select.ipynb #ac27a894
 RULES = {
     "validation": "step and setting with the best mean validation score in the training domains",
     "leave-one-out": "step and setting that do best on each training domain when it is left out",
@@ -23,7 +23,7 @@ RULES = {
     "best-test": "step and setting with the best test score, which flatters every method",
 }
 
-# %% ../../nbs/35_experiment.select.ipynb #91fad002
+# %% ../../nbs/35_experiment.select.ipynb #4ea5c3b0
 METRICS = ("held-out", "worst-of-all")
 
 
@@ -58,7 +58,7 @@ def _test_curves(result: Result, metric: str) -> dict[str, _Curve]:
     add_worst = tests and result.data.get("report_worst")
     return {**tests, "worst": _worst(list(tests.values()))} if add_worst else tests
 
-# %% ../../nbs/35_experiment.select.ipynb #fa29f063
+# %% ../../nbs/35_experiment.select.ipynb #7ed342bb
 def _setting_of(result: Result) -> str:
     return _digest(result.run, ignore=("held_out", "seed"))
 
@@ -87,7 +87,7 @@ def _criteria(
     )
     return {last: curve[-1]} if rule == "last" and curve else dict(enumerate(curve))
 
-# %% ../../nbs/35_experiment.select.ipynb #9842b97f
+# %% ../../nbs/35_experiment.select.ipynb #98a4d8bb
 @dataclass(frozen=True)
 class Choice:
     "The checkpoint that a rule chose for one test domain and seed, and its score there."
@@ -114,7 +114,7 @@ def _choose(
                 best[domain] = criteria[i], Choice(result, domain, step, accuracy, loss, test.n)
     return (choice for _, choice in best.values())
 
-# %% ../../nbs/35_experiment.select.ipynb #ea888a2c
+# %% ../../nbs/35_experiment.select.ipynb #2360003b
 def _main_runs(results: Sequence[Result]) -> list[Result]:
     "All but the helper runs, which hold out more domains than others on the same data."
     fewest: dict[str, int] = {}

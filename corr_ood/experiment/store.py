@@ -19,7 +19,7 @@ from ..data.files import atomic_path
 from ..errors import InputError
 from .run import _LABELS, Run, _digest
 
-# %% ../../nbs/31_experiment.store.ipynb #463a9c6c
+# %% ../../nbs/31_experiment.store.ipynb #8a881c1b
 _FORMAT = 1
 
 
@@ -54,7 +54,7 @@ class Result:
     def held_out(self) -> tuple[str, ...]:
         return tuple(self.run.get("held_out", ()))
 
-# %% ../../nbs/31_experiment.store.ipynb #6b770a01
+# %% ../../nbs/31_experiment.store.ipynb #17d5eb16
 def _merit(columns: Mapping[str, Any]) -> list[float]:
     accuracy: list[float] = columns["accuracy"]
     return accuracy if accuracy[0] is not None else [-loss for loss in columns["loss"]]
@@ -66,7 +66,7 @@ def _validation_curve(result: Result) -> list[float]:
     curves = [_merit(splits["valid"]) for splits in trained if "valid" in splits]
     return [sum(values) / len(values) for values in zip(*curves, strict=True)]
 
-# %% ../../nbs/31_experiment.store.ipynb #f0a6eb5e
+# %% ../../nbs/31_experiment.store.ipynb #c57ca15e
 def _write_json(path: Path, content: Mapping[str, Any]) -> None:
     with atomic_path(path) as partial:
         text = json.dumps({"format": _FORMAT, **content}, separators=(",", ":"))
@@ -96,7 +96,7 @@ def _read_result(run_folder: Path) -> Result | None:
     result: Result | None = _read_json(run_folder / "result.json", Result)
     return result
 
-# %% ../../nbs/31_experiment.store.ipynb #3ca537ec
+# %% ../../nbs/31_experiment.store.ipynb #8ca4a01b
 def _read_plan(folder: Path) -> dict[str, Any]:
     plan = _read_json(folder / "plan.json", lambda runs, notes: {"runs": runs, "notes": notes})
     return plan or {"runs": [], "notes": []}
@@ -116,7 +116,7 @@ def _extend_plan(folder: Path, runs: Sequence[Run], notes: Sequence[str] = ()) -
         notes = list(dict.fromkeys([*plan["notes"], *notes]))
         _write_json(folder / "plan.json", {"runs": list(unique.values()), "notes": notes})
 
-# %% ../../nbs/31_experiment.store.ipynb #7ec07ef5
+# %% ../../nbs/31_experiment.store.ipynb #031d2252
 def _labelled(planned: Sequence[dict[str, Any]], found: Mapping[str, Result]) -> Iterator[Result]:
     for run in planned:
         result = found.get(_digest(run))

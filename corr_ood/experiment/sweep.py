@@ -24,7 +24,7 @@ from .run import Run, _bound
 from .store import Result, _extend_plan, read_runs
 from .workers import _cores, _dask_pool, _local_pool, _work
 
-# %% ../../nbs/34b_experiment.sweep.ipynb #5ab6520c
+# %% ../../nbs/34b_experiment.sweep.ipynb #2c986726
 def _preflight(runs: Sequence[Run], load_data: bool) -> None:
     from corr_ood.experiment.assemble import _load_data
 
@@ -44,7 +44,7 @@ def _preflight(runs: Sequence[Run], load_data: bool) -> None:
         if unknown := {name for run in sharing for name in run.held_out} - set(domains):
             raise InputError(f"Cannot hold out {sorted(unknown)}: the domains are {list(domains)}.")
 
-# %% ../../nbs/34b_experiment.sweep.ipynb #f8137bce
+# %% ../../nbs/34b_experiment.sweep.ipynb #3cd24b49
 def _describe(run: Run) -> str:
     without = f", without {' and '.join(run.held_out)}" if run.held_out else ""
     return f"{run.dataset} {run.method} ({run.setting}, seed {run.seed}{without})"
@@ -77,14 +77,13 @@ def _on_executor(
             except BrokenExecutor as error:
                 raise ChildProcessError(
                     "A worker died, perhaps for lack of memory. Finished runs are safe: start "
-                    "again to resume, with fewer workers if need be. A script must call sweep "
-                    'under `if __name__ == "__main__":`.'
+                    "again to resume, with fewer workers if need be."
                 ) from error
     finally:
         for future in futures:
             future.cancel()
 
-# %% ../../nbs/34b_experiment.sweep.ipynb #36606c87
+# %% ../../nbs/34b_experiment.sweep.ipynb #03a116f5
 def _work_through(
     todo: list[Run], pool: Executor | None, folder: str, options: dict[str, Any], quiet: bool
 ) -> None:
@@ -108,7 +107,7 @@ def _work_through(
                 line = f"[{count}/{total}, about {left} left] {_describe(run)}: {outcome}"
                 console.print(line, soft_wrap=True)
 
-# %% ../../nbs/34b_experiment.sweep.ipynb #1c97c5c8
+# %% ../../nbs/34b_experiment.sweep.ipynb #084d6711
 def _pool(
     executor: Executor | str | None, workers: int | None, device: str | None, jobs: int
 ) -> AbstractContextManager[Executor | None]:
@@ -123,7 +122,7 @@ def _pool(
     workers = min(jobs, workers or gpus or (min(_cores(), 8) if where.type == "cpu" else 1))
     return _local_pool(workers, gpus) if workers > 1 else nullcontext()
 
-# %% ../../nbs/34b_experiment.sweep.ipynb #77e8851a
+# %% ../../nbs/34b_experiment.sweep.ipynb #9cd9e3e7
 def sweep(
     runs: Sequence[Run],
     folder: Path | str = "runs",

@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-# %% ../../nbs/36_experiment.table.ipynb #82781ac7
+# %% ../../nbs/36_experiment.table.ipynb #a7ea3990
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -48,7 +48,7 @@ def _csv(rows: Iterable[Sequence[object]]) -> str:
     csv.writer(output, lineterminator="\n").writerows(map(inert, row) for row in rows)
     return output.getvalue().rstrip("\n")
 
-# %% ../../nbs/36_experiment.table.ipynb #a233fb88
+# %% ../../nbs/36_experiment.table.ipynb #270d4094
 @dataclass(frozen=True)
 class Table:
     "A header, rows and notes, all plain text. It displays itself in a notebook."

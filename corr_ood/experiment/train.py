@@ -38,7 +38,7 @@ from .store import _FORMAT, Result, _read_result, _validation_curve, _write_json
 from ..models.adapt import adabn
 from ..models.tools import pick_device
 
-# %% ../../nbs/33_experiment.train.ipynb #452ac6a9
+# %% ../../nbs/33_experiment.train.ipynb #dcff3bfc
 def _score_all(learn: Any, run: Run, domains: Any, trained: list[str]) -> dict[str, Any]:
     scores: dict[str, Any] = {}
     for domain, splits in domains.items():
@@ -62,7 +62,7 @@ def _short(value: Any) -> Any:
         return [_short(item) for item in value]
     return float(f"{value:.6g}") if isinstance(value, float) else value
 
-# %% ../../nbs/33_experiment.train.ipynb #72e83dc7
+# %% ../../nbs/33_experiment.train.ipynb #33c9f20d
 def _append(result: Result, step: int, logs: dict[str, Any], scores: dict[str, Any]) -> None:
     result.steps.append(step)
     for name, value in logs.items():
@@ -74,7 +74,7 @@ def _append(result: Result, step: int, logs: dict[str, Any], scores: dict[str, A
             for measure in ("accuracy", "loss"):
                 columns[measure].append(_short(score[measure]))
 
-# %% ../../nbs/33_experiment.train.ipynb #86846832
+# %% ../../nbs/33_experiment.train.ipynb #9de52e5d
 class _Diverged(Exception): ...
 
 
@@ -101,7 +101,7 @@ class _Tracker:
         if self.step % every == 0 or self.step == self.run.steps:
             _record(self)
 
-# %% ../../nbs/33_experiment.train.ipynb #0842e916
+# %% ../../nbs/33_experiment.train.ipynb #f98b72b7
 def _record(tracker: _Tracker) -> None:
     learn, result, run = tracker.learn, tracker.result, tracker.run
     since = result.steps[-1] if result.steps else 0
@@ -126,7 +126,7 @@ def _record(tracker: _Tracker) -> None:
         weights = learn.model.state_dict().items()
         tracker.kept = {name: w.to("cpu", copy=True).contiguous() for name, w in weights}
 
-# %% ../../nbs/33_experiment.train.ipynb #717e7063
+# %% ../../nbs/33_experiment.train.ipynb #937ad925
 def _stateful_parts(tracker: _Tracker) -> list[Any]:
     return [
         tracker.learn.model,
@@ -156,7 +156,7 @@ def _resume(tracker: _Tracker, state: dict[str, Any], folder: Path) -> None:
     vars(tracker).update(state["progress"], result=Result(**state["result"]))
     _restore_random_state(state["random"], tracker.learn.dls.device)
 
-# %% ../../nbs/33_experiment.train.ipynb #fb8caa67
+# %% ../../nbs/33_experiment.train.ipynb #54a6d17f
 def _train(
     run: Run, folder: Path, device: torch.device, interval: float, on_step: Callable[[int], None]
 ) -> Result:
@@ -188,7 +188,7 @@ def _train(
     checkpoint.unlink(missing_ok=True)
     return result
 
-# %% ../../nbs/33_experiment.train.ipynb #035ad056
+# %% ../../nbs/33_experiment.train.ipynb #fae085de
 def _finished(run: Run, folder: Path) -> Result | None:
     result = _read_result(folder / run.id)
     return replace(result, run=run.to_json()) if result and result.status != "crashed" else None
@@ -213,7 +213,7 @@ def _train_or_note_crash(run: Run, folder: Path, *options: Any) -> Result:
         _write_json(folder / "result.json", vars(crash))
         raise
 
-# %% ../../nbs/33_experiment.train.ipynb #eb9f8b7e
+# %% ../../nbs/33_experiment.train.ipynb #3e582bf3
 def execute(
     run: Run,
     folder: Path | str = "runs",
@@ -237,7 +237,7 @@ def execute(
     finally:
         lock.release()
 
-# %% ../../nbs/33_experiment.train.ipynb #08156546
+# %% ../../nbs/33_experiment.train.ipynb #4820cbe9
 _NETWORKS = ("mlp", "digit_net", "resnet", "conv_net", "shape_net", "FineTuned")
 
 

@@ -17,11 +17,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..errors import InputError, import_extra
 
-# %% ../../nbs/34a_experiment.workers.ipynb #f2223af7
+# %% ../../nbs/34a_experiment.workers.ipynb #d6157903
 _ONE_RUN_AT_A_TIME = threading.Lock()
 
 
@@ -55,7 +56,7 @@ def _work(
             return f"crashed: {type(error).__name__}: {error}"
     return result.error or f"done in {result.seconds:.0f} s"
 
-# %% ../../nbs/34a_experiment.workers.ipynb #af1e0bdc
+# %% ../../nbs/34a_experiment.workers.ipynb #a553f546
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -88,7 +89,7 @@ def _start_worker(threads: int, gpus: Any) -> None:
     torch.set_num_threads(threads)
     _tune_process()
 
-# %% ../../nbs/34a_experiment.workers.ipynb #e8e2e83a
+# %% ../../nbs/34a_experiment.workers.ipynb #9ac30027
 @contextmanager
 def _local_pool(workers: int, gpu_count: int) -> Iterator[Executor]:
     context = multiprocessing.get_context("spawn")
@@ -97,6 +98,13 @@ def _local_pool(workers: int, gpu_count: int) -> Iterator[Executor]:
         gpus.put(worker % gpu_count if gpu_count else None)
     pool = ProcessPoolExecutor(workers, context, _start_worker, (max(1, _cores() // workers), gpus))
     try:
+        # Runs arrive whole, so workers need not import the user's script, and so run it again.
+        script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            for _ in range(workers):
+                pool.submit(int)  # each of these starts a worker
+        finally:
+            sys.modules["__main__"] = script
         yield pool
     except BaseException:
         for process in list(pool._processes.values()):
@@ -105,7 +113,7 @@ def _local_pool(workers: int, gpu_count: int) -> Iterator[Executor]:
     finally:
         pool.shutdown(cancel_futures=True)
 
-# %% ../../nbs/34a_experiment.workers.ipynb #8cf6f137
+# %% ../../nbs/34a_experiment.workers.ipynb #721db5f9
 @contextmanager
 def _dask_pool(address: str) -> Iterator[Executor]:
     distributed = import_extra("distributed", "dask")

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..errors import InputError
 
-# %% ../../nbs/01_losses.correlation.ipynb #1023b24b
+# %% ../../nbs/01_losses.correlation.ipynb #d05e9ab2
 def _class_slots(y: Tensor) -> tuple[Tensor, Tensor]:
     "Each example's slot, and the size of its class."
     ordered = y.sort().values
@@ -27,7 +27,7 @@ def _centred(h: Tensor, slot: Tensor, size: Tensor) -> Tensor:
     means = torch.zeros_like(means).index_add(0, slot, means)[slot] / size[:, None]
     return h - means.reshape(means.shape + (1,) * (h.ndim - 2))
 
-# %% ../../nbs/01_losses.correlation.ipynb #61210414
+# %% ../../nbs/01_losses.correlation.ipynb #831f9416
 class _WeightedSquares(torch.autograd.Function):
     "Sum of weighted squared deviations. It also returns the deviations, for second derivatives."
 
@@ -48,7 +48,7 @@ class _WeightedSquares(torch.autograd.Function):
             grad = grad + _centred(outer_centred, slot, size)
         return grad, None, None, None
 
-# %% ../../nbs/01_losses.correlation.ipynb #c3e8993a
+# %% ../../nbs/01_losses.correlation.ipynb #e3cae01a
 def class_variance(
     h: Tensor,  # Activations, shape (B, C, ...)
     y: Tensor,  # Class labels, shape (B,)

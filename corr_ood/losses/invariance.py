@@ -12,7 +12,7 @@ from torch import Tensor
 from ..errors import InputError
 from .risk import domain_risks
 
-# %% ../../nbs/03_losses.invariance.ipynb #22a2643f
+# %% ../../nbs/03_losses.invariance.ipynb #6e526a3f
 def _scale_slopes(logits: Tensor, y: Tensor) -> Tensor:
     "Each example's d loss(w * logits) / dw at w = 1."
     z = logits.reshape(len(logits), -1)
@@ -25,7 +25,7 @@ def _scale_slopes(logits: Tensor, y: Tensor) -> Tensor:
         )
     return (z * z.softmax(1)).sum(1) - z.gather(1, y.reshape(-1, 1).long())[:, 0]
 
-# %% ../../nbs/03_losses.invariance.ipynb #63a79483
+# %% ../../nbs/03_losses.invariance.ipynb #102d230b
 def irm_from_slopes(
     slopes: Tensor,  # Each example's d loss / dw, shape (B,)
     domain: Tensor,  # Domain ids, shape (B,)

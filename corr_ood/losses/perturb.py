@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..models.tools import evaluating
 
-# %% ../../nbs/05_losses.perturb.ipynb #fc2e7683
+# %% ../../nbs/05_losses.perturb.ipynb #57e021db
 def _attack_box(x: Tensor, eps: float, bounds: tuple[float, float] | None) -> tuple[Tensor, Tensor]:
     if eps < 0:
         raise InputError(f"eps must not be negative; got {eps}.")
@@ -29,7 +29,7 @@ def _attack_box(x: Tensor, eps: float, bounds: tuple[float, float] | None) -> tu
         )
     return (x - eps).clamp(*bounds), (x + eps).clamp(*bounds)
 
-# %% ../../nbs/05_losses.perturb.ipynb #a322d9a6
+# %% ../../nbs/05_losses.perturb.ipynb #59ca0650
 def pgd_attack(
     model: nn.Module,
     x: Tensor,
@@ -52,13 +52,13 @@ def pgd_attack(
             found = found.detach().add(slope.sign_(), alpha=step_size).clamp_(low, high)
     return found
 
-# %% ../../nbs/05_losses.perturb.ipynb #a21835cf
+# %% ../../nbs/05_losses.perturb.ipynb #32f462af
 def input_noise(x: Tensor, std: float, bounds: tuple[float, float] | None = None) -> Tensor:
     "`x` plus Gaussian noise, clipped to `bounds` if they are given."
     noisy = x + std * torch.randn_like(x)
     return noisy if bounds is None else noisy.clamp(*bounds)
 
-# %% ../../nbs/05_losses.perturb.ipynb #bb3e2447
+# %% ../../nbs/05_losses.perturb.ipynb #97fb1d21
 def rand_conv(
     x: Tensor,  # Images, shape (B, C, H, W)
     sizes: Sequence[int] = (1, 3, 5),  # Odd kernel sizes; one is drawn per batch

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError
 
-# %% ../../nbs/05a_losses.repaint.ipynb #4a9c5424
+# %% ../../nbs/05a_losses.repaint.ipynb #53a72514
 def _ink(x: Tensor) -> Tensor:
     "Where the digit is, from 0 to 1, with shape (B, 1, H, W)."
     ground = torch.cat([x[:, :, 0], x[:, :, -1]], 2).mean(2)[..., None, None]
@@ -32,7 +32,7 @@ def _blurred(x: Tensor) -> Tensor:
     x = x[..., :-2] + 2 * x[..., 1:-1] + x[..., 2:]
     return (x[..., :-2, :] + 2 * x[..., 1:-1, :] + x[..., 2:, :]) / 16
 
-# %% ../../nbs/05a_losses.repaint.ipynb #ee9c0081
+# %% ../../nbs/05a_losses.repaint.ipynb #adf90432
 def _rearranged(ink: Tensor) -> Tensor:
     height = _between(0.9, 1.45, ink)
     width, turn = height * _between(0.6, 1.1, ink), _between(-0.2, 0.2, ink)
@@ -49,7 +49,7 @@ def _rearranged(ink: Tensor) -> Tensor:
         scene = scene.maximum(shifted)
     return (3 * (_blurred(scene) - _between(0.15, 0.5, ink)) + 0.4).clamp(0, 1)
 
-# %% ../../nbs/05a_losses.repaint.ipynb #e427ddb3
+# %% ../../nbs/05a_losses.repaint.ipynb #8bc29c31
 def _clouds(like: Tensor, cells: int) -> Tensor:
     "Smooth noise of roughly unit size, mostly in brightness."
     coarse = like.new_empty(len(like), 4, cells, cells).normal_()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import InputError
 
-# %% ../../nbs/04_losses.representation.ipynb #eb47b970
+# %% ../../nbs/04_losses.representation.ipynb #857f5c5d
 def logit_pairing(a: Tensor, b: Tensor) -> Tensor:
     "Mean squared distance between matching rows of `a` and `b`."
     if a.shape != b.shape:
@@ -23,7 +23,7 @@ def clean_logit_pairing(logits: Tensor) -> Tensor:
     half = len(logits) // 2
     return logit_pairing(logits[:half], logits[half : 2 * half])
 
-# %% ../../nbs/04_losses.representation.ipynb #3dd57b74
+# %% ../../nbs/04_losses.representation.ipynb #86bd4867
 def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
     "KL divergence of diagonal Gaussians from the standard normal, per example."
     return (mean.square() + log_variance.expm1() - log_variance).sum() / (2 * len(mean))

@@ -13,11 +13,12 @@ from torch import Tensor
 
 from ..errors import InputError
 
-# %% ../../nbs/02_losses.risk.ipynb #a40aac86
+# %% ../../nbs/02_losses.risk.ipynb #2fc1612c
 def _group(domain: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
     "Each example's place among the domains present, and their sizes."
     _, index, sizes = domain.unique(return_inverse=True, return_counts=True)
-    return index.to(device, non_blocking=True), sizes.to(device, non_blocking=True)
+    lazy = device.type == "cuda"  # elsewhere, an asynchronous copy may outlive its source
+    return index.to(device, non_blocking=lazy), sizes.to(device, non_blocking=lazy)
 
 
 def domain_risks(
@@ -34,7 +35,7 @@ def domain_risks(
     wide = losses.to(torch.promote_types(losses.dtype, torch.float32))
     return (wide.new_zeros(len(sizes)).index_add(0, index, wide) / sizes).to(losses.dtype)
 
-# %% ../../nbs/02_losses.risk.ipynb #675fb12c
+# %% ../../nbs/02_losses.risk.ipynb #0559cf49
 def _deviations(risks: Tensor) -> Tensor:
     if risks.ndim != 1 or len(risks) < 2:
         raise InputError(
@@ -54,7 +55,7 @@ def vrex(
     variance = _deviations(risks).square().mean()
     return risks.mean() + beta * (variance - bias)
 
-# %% ../../nbs/02_losses.risk.ipynb #e4fc92a1
+# %% ../../nbs/02_losses.risk.ipynb #6716988e
 def rvp(
     risks: Tensor,  # Mean loss per domain, shape (n,)
     lam: float,  # Price of one standard deviation
@@ -68,7 +69,7 @@ def rvp(
         spread = variance.where(variance > 0, 1).sqrt() * (variance > 0)
     return risks.mean() + lam * spread
 
-# %% ../../nbs/02_losses.risk.ipynb #ec455b2c
+# %% ../../nbs/02_losses.risk.ipynb #ecd169ee
 def rvp_lambda(
     n: int,  # Number of training domains
     confidence: float = 0.975,
@@ -83,7 +84,7 @@ def rvp_lambda(
         return float(t.ppf(confidence, n - 1) / (n - 1) ** 0.5)
     return float(NormalDist().inv_cdf(confidence) / n**0.5)
 
-# %% ../../nbs/02_losses.risk.ipynb #85b09c68
+# %% ../../nbs/02_losses.risk.ipynb #903ce67a
 def mmrex(
     risks: Tensor,  # Mean loss per domain, shape (n,)
     alpha: float,  # How far below zero a weight may go; at least -1/n
@@ -99,7 +100,7 @@ def group_dro(risks: Tensor) -> Tensor:
     "The largest risk. Tied domains share the gradient."
     return mmrex(risks, 0)
 
-# %% ../../nbs/02_losses.risk.ipynb #4cb64657
+# %% ../../nbs/02_losses.risk.ipynb #68192da2
 def online_group_dro(
     risks: Tensor,  # Mean loss per domain, shape (n,)
     log_q: Tensor,  # Unnormalised log weights from the previous step; start at zero
@@ -109,12 +110,12 @@ def online_group_dro(
     log_q = log_q + eta * _deviations(risks.detach())
     return (log_q.softmax(0) * risks).sum(), log_q
 
-# %% ../../nbs/02_losses.risk.ipynb #63330400
+# %% ../../nbs/02_losses.risk.ipynb #5b3e3edb
 def elastic(risks: Tensor, lam: float) -> Tensor:
     "Squared norm of the risks minus `lam` times their sum, least where all equal `lam / 2`."
     return risks.square().sum() - lam * risks.sum()
 
-# %% ../../nbs/02_losses.risk.ipynb #1d36c689
+# %% ../../nbs/02_losses.risk.ipynb #782a254c
 def variance_bias(losses: Tensor, domain: Tensor) -> Tensor:
     "An unbiased estimate of how much sampling inflates the variance of `domain_risks`."
     index, sizes = _group(domain, losses.device)

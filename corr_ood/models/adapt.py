@@ -15,7 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..errors import InputError
 
-# %% ../../nbs/15a_models.adapt.ipynb #696fe8d9
+# %% ../../nbs/15a_models.adapt.ipynb #ce9b6b1c
 def adabn(
     model: nn.Module,
     batches: Iterable[Tensor],  # Inputs from the target domain, in random order

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError, import_extra
 
-# %% ../../nbs/17_models.backbones.ipynb #c31b23ef
+# %% ../../nbs/17_models.backbones.ipynb #62f565e2
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -30,7 +30,7 @@ def _load(name: str, pretrained: bool) -> tuple[nn.Module, int, Any]:
         net = transformers.Dinov2Model(transformers.Dinov2Config.from_pretrained(name))
     return net, 2 * net.config.hidden_size, _IMAGENET
 
-# %% ../../nbs/17_models.backbones.ipynb #09fd4b3f
+# %% ../../nbs/17_models.backbones.ipynb #1f1e5eb7
 class Backbone(nn.Module):
     "A named network from pixels in [0, 1] to `width` features."
 
@@ -58,7 +58,7 @@ class Backbone(nn.Module):
         tokens = output.last_hidden_state
         return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
 
-# %% ../../nbs/17_models.backbones.ipynb #12787927
+# %% ../../nbs/17_models.backbones.ipynb #9e74ba06
 class FineTuned(nn.Module):
     "A backbone with frozen BatchNorm statistics, and a linear head."
 

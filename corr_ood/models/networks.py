@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 
-# %% ../../nbs/15_models.networks.ipynb #9cc78826
+# %% ../../nbs/15_models.networks.ipynb #8d2a7b75
 def _relu(inplace: bool = True) -> nn.Module:
     # The same function as nn.ReLU, but torch's CPU kernel for its gradient is several times faster.
     return nn.LeakyReLU(0.0, inplace)
@@ -41,7 +41,7 @@ def mlp(
         layers += [linear, _relu()]
     return nn.Sequential(*layers[:-1])
 
-# %% ../../nbs/15_models.networks.ipynb #311a9fd2
+# %% ../../nbs/15_models.networks.ipynb #19157a4a
 class VariationalHead(nn.Module):
     "Features to a Gaussian code of `width` units, and a sample of that to the outputs."
 
@@ -59,7 +59,7 @@ class VariationalHead(nn.Module):
         logits: Tensor = self.decode(code)
         return logits
 
-# %% ../../nbs/15_models.networks.ipynb #39b0c197
+# %% ../../nbs/15_models.networks.ipynb #9d7d50ed
 def _activation(channels: int, batch_norm: bool) -> nn.Sequential:
     return nn.Sequential(
         nn.BatchNorm2d(channels) if batch_norm else nn.Identity(), _relu(inplace=False)
@@ -83,7 +83,7 @@ class _Block(nn.Module):
         output: Tensor = self.branch(active) + (self.project(active) if self.project else x)
         return output
 
-# %% ../../nbs/15_models.networks.ipynb #505aeee7
+# %% ../../nbs/15_models.networks.ipynb #ef379e8d
 def resnet(
     n_out: int = 10,
     depth: int = 56,  # 6n + 2
@@ -106,7 +106,7 @@ def resnet(
         net.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, n_out, bias=False)])
     return net.append(nn.BatchNorm1d(n_out)) if head_norm else net
 
-# %% ../../nbs/15_models.networks.ipynb #91b85b4e
+# %% ../../nbs/15_models.networks.ipynb #10782edc
 def digit_net(
     n_out: int = 10,
     batch_norm: bool = False,  # In place of group normalisation
@@ -124,7 +124,7 @@ def digit_net(
     head = VariationalHead(256, n_out) if variational else nn.Linear(256, n_out)
     return net.extend([nn.Flatten(), head])
 
-# %% ../../nbs/15_models.networks.ipynb #c07fe450
+# %% ../../nbs/15_models.networks.ipynb #3a0fd8e7
 def conv_net(n_out: int) -> nn.Sequential:
     "A small convolutional network for colour images of any size."
     net = nn.Sequential()

@@ -14,7 +14,7 @@ from torch import nn
 
 from ..errors import InputError
 
-# %% ../../nbs/00b_models.tools.ipynb #6f2d69ba
+# %% ../../nbs/00b_models.tools.ipynb #aa9b4de4
 def pick_device(name: str | torch.device | None = None) -> torch.device:
     "The device called `name`, or the fastest one available."
     counts = {
@@ -28,7 +28,7 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
         raise InputError(f"Device '{name}' is not available here. Choose from {available}.")
     return torch.device(name or kind)
 
-# %% ../../nbs/00b_models.tools.ipynb #77bd797d
+# %% ../../nbs/00b_models.tools.ipynb #fec20d09
 def first_layer(model: nn.Module) -> nn.Module:
     "The first convolutional or linear layer registered in `model`."
     for layer in model.modules():
@@ -36,7 +36,7 @@ def first_layer(model: nn.Module) -> nn.Module:
             return layer
     raise InputError("The model has no convolutional or linear layer; name the layer to use.")
 
-# %% ../../nbs/00b_models.tools.ipynb #f10678c7
+# %% ../../nbs/00b_models.tools.ipynb #8556929c
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[nn.Module]:
     "Put `model` in evaluation mode, and afterwards restore each layer's own mode."

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .networks import _relu
 
-# %% ../../nbs/15b_models.transfer.ipynb #eaedf8a9
+# %% ../../nbs/15b_models.transfer.ipynb #cdad7911
 class _Edges(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()

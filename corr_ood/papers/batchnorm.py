@@ -12,7 +12,7 @@ from ..experiment.publish import Experiment
 from ..experiment.run import Run
 from .cmnist import _penalty_run, _seeds
 
-# %% ../../nbs/44_papers.batchnorm.ipynb #e09090f5
+# %% ../../nbs/44_papers.batchnorm.ipynb #68a7fa3b
 def _declare(preset: str) -> list[Run]:
     runs = []
     for lr, method in product((1e-3, 1e-4), ("correlation", "correlation+bn", "correlation+adabn")):

@@ -22,7 +22,7 @@ from .pacs import PACS
 from .sensitivity import SENSITIVITY
 from .vlcs import VLCS
 
-# %% ../../nbs/49a_papers.catalog.ipynb #824dacbe
+# %% ../../nbs/49a_papers.catalog.ipynb #1938f8b1
 _FIRST_PAPER = (SENSITIVITY, CMNIST, BATCHNORM, MECHANISM, DIGIT_TRANSFER)
 EXPERIMENTS = {e.name: e for e in (*_FIRST_PAPER, COLORED_MNIST, ELASTIC, PACS, VLCS)}
 
@@ -33,7 +33,7 @@ def find_experiment(name: str) -> Experiment:
         raise InputError(f"No experiment is called '{name}'. Choose from {', '.join(EXPERIMENTS)}.")
     return EXPERIMENTS[name]
 
-# %% ../../nbs/49a_papers.catalog.ipynb #e8681453
+# %% ../../nbs/49a_papers.catalog.ipynb #b2cb4e9c
 def _step_seconds(model: Spec, shape: tuple[int, ...], device: str | None) -> float:
     import torch
 
@@ -59,7 +59,7 @@ def _passes(run: Run) -> float:
     attacks = [m for m in run.methods if m.name in ("PGD", "ALP")]
     return 1 + sum(2 / 3 * float(m.options["steps"]) + (m.name == "ALP") for m in attacks)
 
-# %% ../../nbs/49a_papers.catalog.ipynb #6dcb0b1d
+# %% ../../nbs/49a_papers.catalog.ipynb #ee49e630
 def estimate_seconds(
     experiment: Experiment, runs: Sequence[Run], device: str | None = None
 ) -> list[float]:

@@ -16,7 +16,7 @@ from ..callback.schedule import Cosine, Doubling
 from ..experiment.publish import Experiment
 from ..experiment.run import Run, Spec
 
-# %% ../../nbs/43_papers.cmnist.ipynb #6eeaddec
+# %% ../../nbs/43_papers.cmnist.ipynb #aaaa51ec
 def _digit_run(
     preset: str,
     *methods: Spec,
@@ -53,7 +53,7 @@ def _seeds(run: Run, preset: str) -> list[Run]:
     headline = run.setting == "standard" and preset != "smoke"
     return [replace(run, seed=seed) for seed in range(3 if headline else 1)]
 
-# %% ../../nbs/43_papers.cmnist.ipynb #60da68f6
+# %% ../../nbs/43_papers.cmnist.ipynb #a885436b
 def _baseline(
     preset: str, method: str, value: float, attack: tuple[int, int] = (8, 5), **options: Any
 ) -> Run:
@@ -76,7 +76,7 @@ def _baseline(
         preset, *methods, network=network, adapt=method == "adabn", method=method, **options
     )
 
-# %% ../../nbs/43_papers.cmnist.ipynb #c7dabfbd
+# %% ../../nbs/43_papers.cmnist.ipynb #da779eb1
 def _small_search(preset: str) -> list[Run]:
     runs = [_penalty_run(preset, 1000)]
     runs += [_penalty_run(preset, beta, setting=f"beta {beta}") for beta in (0.1, 10)]
@@ -95,7 +95,7 @@ def _small_search(preset: str) -> list[Run]:
         runs.append(_baseline(preset, method, 0.1, attack=(8, 5), setting="eps 8"))
     return [seeded for run in runs for seeded in _seeds(run, preset)]
 
-# %% ../../nbs/43_papers.cmnist.ipynb #2f53ec70
+# %% ../../nbs/43_papers.cmnist.ipynb #d8bbb193
 def _paper_search() -> list[Run]:
     rates, rng = (1e-4, 1e-3), random.Random(0)
     runs = [_penalty_run("paper", beta, lr=lr) for lr, beta in product(rates, (0.1, 1, 10))]

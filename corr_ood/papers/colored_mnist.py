@@ -13,7 +13,7 @@ from ..callback.schedule import Cosine, Warmup
 from ..experiment.publish import Experiment
 from ..experiment.run import Run, Spec
 
-# %% ../../nbs/47_papers.colored_mnist.ipynb #5ae83bfa
+# %% ../../nbs/47_papers.colored_mnist.ipynb #afc35eb2
 def _objectives(n: int, warmup: int, paper: bool) -> dict[str, Spec]:
     "Each objective for `n` training domains."
 
@@ -35,7 +35,7 @@ def _objectives(n: int, warmup: int, paper: bool) -> dict[str, Spec]:
         ),
     }
 
-# %% ../../nbs/47_papers.colored_mnist.ipynb #bc735cd1
+# %% ../../nbs/47_papers.colored_mnist.ipynb #b34c3fe1
 def _colored_run(preset: str, method: str, data: Spec, short: bool = False) -> Run:
     "One objective on one variant of Colored MNIST."
     width, lr, l2, warmup, steps = {
@@ -58,7 +58,7 @@ def _colored_run(preset: str, method: str, data: Spec, short: bool = False) -> R
         method=method,
     )
 
-# %% ../../nbs/47_papers.colored_mnist.ipynb #0346c287
+# %% ../../nbs/47_papers.colored_mnist.ipynb #e6396558
 _TRAINING_DOMAINS = [
     (0.1, 0.2),
     (0.8, 0.9),

@@ -17,7 +17,7 @@ from ..experiment.run import Run, Spec
 from ..experiment.store import Result
 from ..experiment.table import Table
 
-# %% ../../nbs/40_papers.demo.ipynb #c69bdb7f
+# %% ../../nbs/40_papers.demo.ipynb #e9fac733
 def demo_runs(seed: int = 0) -> list[Run]:
     "ERM and each paper's method, on that paper's painted digits."
     penalty = Run(
@@ -54,7 +54,7 @@ def _declare(preset: str) -> list[Run]:
 
 DEMO = Experiment("demo", "Three seeds of the demo", _declare, "On 5,000 bundled MNIST digits.")
 
-# %% ../../nbs/40_papers.demo.ipynb #8bc4b76e
+# %% ../../nbs/40_papers.demo.ipynb #5a101b76
 _SHIFTED = {"cmnist": "shifted", "colored-mnist": "worst"}
 
 
@@ -87,7 +87,7 @@ def demo_table(results: Sequence[Result]) -> Table:
     notes = [*sorted(about), "The recipes were tuned with the shifted sets in view.", *gaps]
     return Table(["data", "method", "colours as in training", "colours shifted"], cells, notes)
 
-# %% ../../nbs/40_papers.demo.ipynb #4198dbd4
+# %% ../../nbs/40_papers.demo.ipynb #001890ae
 _STORY = {
     "cmnist": ("C-MNIST: each digit has its own colours", "source", "shifted", {3: "3", 8: "8"}),
     "colored-mnist": (
@@ -113,7 +113,7 @@ def _draw_samples(result: Result, ax: Any) -> None:
     show_images(rows, ax)
     ax.set_title(title, loc="left")
 
-# %% ../../nbs/40_papers.demo.ipynb #ee99fa64
+# %% ../../nbs/40_papers.demo.ipynb #0a6cc337
 def demo_figure(results: Sequence[Result]) -> Any:
     "Samples of both data sets, beside accuracy before and after the shift."
     from corr_ood.style import panels

@@ -15,7 +15,7 @@ from ..experiment.publish import Experiment, _home
 from ..experiment.run import Run, Spec
 from .cmnist import _baseline, _penalty_run, _seeds
 
-# %% ../../nbs/46_papers.digit_transfer.ipynb #340a6ebc
+# %% ../../nbs/46_papers.digit_transfer.ipynb #f7f1c319
 def _declare(preset: str) -> list[Run]:
     steps = {"smoke": 2, "cpu": 2500, "paper": 20_000}[preset]
     ours = Run(
@@ -44,7 +44,7 @@ DIGIT_TRANSFER = Experiment(
     ships_model="repaint",
 )
 
-# %% ../../nbs/46_papers.digit_transfer.ipynb #3067f545
+# %% ../../nbs/46_papers.digit_transfer.ipynb #757337e7
 def read_digits(images: Sequence[Path | str]) -> tuple[list[int], list[float]]:
     "The digit in each image file, and the model's probability for it."
     import numpy as np

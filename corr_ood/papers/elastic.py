@@ -14,7 +14,7 @@ from ..experiment.publish import Experiment
 from ..experiment.run import Run, Spec
 from .colored_mnist import _variant, _whole_data
 
-# %% ../../nbs/47a_papers.elastic.ipynb #ee774323
+# %% ../../nbs/47a_papers.elastic.ipynb #c86e3d96
 def _declare(preset: str) -> list[Run]:
     width, switch, steps = {"smoke": (8, 2, 4), "cpu": (32, 100, 200), "paper": (256, 100, 501)}[
         preset

@@ -13,7 +13,7 @@ from ..experiment.publish import Experiment
 from ..experiment.run import Run, Spec
 from .cmnist import _penalty_run, _seeds
 
-# %% ../../nbs/45_papers.mechanism.ipynb #fb21d31e
+# %% ../../nbs/45_papers.mechanism.ipynb #13582ba1
 def _declare(preset: str) -> list[Run]:
     paper = preset == "paper"
     beta, others = (0.1, (0, 1, 10)) if paper else (1000, (0, 0.1, 10))

@@ -15,7 +15,7 @@ from ..callback.schedule import Cosine, Warmup
 from ..experiment.publish import Experiment
 from ..experiment.run import Run, Spec
 
-# %% ../../nbs/48_papers.pacs.ipynb #398e49d5
+# %% ../../nbs/48_papers.pacs.ipynb #930de32e
 def _objectives(warmup: int) -> list[tuple[str, float | None, list[Spec]]]:
     "The rows of Tables 1 and 2: method, lambda and callbacks."
     rows: list[tuple[str, float | None, list[Spec]]] = [("erm", None, [])]
@@ -30,7 +30,7 @@ def _objectives(warmup: int) -> list[tuple[str, float | None, list[Spec]]]:
         )
     return sorted(rows, key=lambda row: ["erm", "groupdro", "irm", "vrex", "rvp"].index(row[0]))
 
-# %% ../../nbs/48_papers.pacs.ipynb #12a22aca
+# %% ../../nbs/48_papers.pacs.ipynb #cc3d6e94
 def _protocols(name: str, preset: str) -> dict[str, Run]:
     "One base run per backbone; the first is the standard one."
     if preset == "cpu":
@@ -53,7 +53,7 @@ def _protocols(name: str, preset: str) -> dict[str, Run]:
         run = replace(run, data=data, model=model, steps=2, batch_size=2)
     return {"resnet50": run}
 
-# %% ../../nbs/48_papers.pacs.ipynb #c4b59a1c
+# %% ../../nbs/48_papers.pacs.ipynb #bf174727
 def _benchmark_runs(name: str, domains: Sequence[str], preset: str) -> list[Run]:
     smoke, runs = preset == "smoke", []
     for i, (backbone, base) in enumerate(_protocols(name, preset).items()):

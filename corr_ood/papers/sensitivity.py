@@ -12,7 +12,7 @@ from itertools import product
 from ..experiment.publish import Experiment
 from ..experiment.run import Run, Spec
 
-# %% ../../nbs/42_papers.sensitivity.ipynb #26332fbc
+# %% ../../nbs/42_papers.sensitivity.ipynb #fece4b78
 def _declare(preset: str) -> list[Run]:
     smoke = preset == "smoke"
     size, steps = ({"d": 20, "n": 200}, 4) if smoke else ({}, 1000)

@@ -11,7 +11,7 @@ from functools import partial
 from ..experiment.publish import Experiment
 from .pacs import _FROZEN, _batch_shape, _benchmark_runs
 
-# %% ../../nbs/49_papers.vlcs.ipynb #8853a043
+# %% ../../nbs/49_papers.vlcs.ipynb #2d156bbe
 VLCS = Experiment(
     "vlcs",
     "Risk Variance Penalization, Table 1: the PACS comparison on VLCS",

@@ -13,7 +13,7 @@ from torch import Generator, Tensor
 
 from ..errors import InputError
 
-# %% ../../nbs/06_theory.correlation.ipynb #6032044e
+# %% ../../nbs/06_theory.correlation.ipynb #4d20f473
 def _probabilities(p: Any, sigma2: float) -> Tensor:
     tensor = torch.as_tensor(p)
     if tensor.ndim != 1 or not bool(((tensor >= 0) & (tensor <= 1)).all()) or sigma2 < 0:
@@ -39,7 +39,7 @@ def sample_b(p: Tensor, sigma2: float, k: float, n: int, seed: int = 0) -> tuple
     y, heads, noise = _draws(_probabilities(p, sigma2), n, seed)
     return y + sigma2**0.5 * noise.where(heads, k**0.5 * noise), y[:, 0]
 
-# %% ../../nbs/06_theory.correlation.ipynb #a1521c70
+# %% ../../nbs/06_theory.correlation.ipynb #f8f20b0a
 def moments_a(p: Tensor, sigma2: float) -> tuple[Tensor, Tensor]:
     "Each feature's correlation `E[xy]` and variance within a class, in data set A."
     p = _probabilities(p, sigma2)
@@ -51,7 +51,7 @@ def moments_b(p: Tensor, sigma2: float, k: float) -> tuple[Tensor, Tensor]:
     p = _probabilities(p, sigma2)
     return torch.ones_like(p), sigma2 * (p + k * (1 - p))
 
-# %% ../../nbs/06_theory.correlation.ipynb #7b9be417
+# %% ../../nbs/06_theory.correlation.ipynb #bcad4717
 def _optimum(m: Tensor, v: Tensor, beta: float, lam: float) -> Tensor:
     diagonal = (1 + beta) * v + lam
     if not bool((diagonal > 0).all()):

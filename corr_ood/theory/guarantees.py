@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 
-# %% ../../nbs/09_theory.guarantees.ipynb #3a937fab
+# %% ../../nbs/09_theory.guarantees.ipynb #10b4a4da
 def rvp_coverage(
     n: int,  # Training domains
     lam: float,
@@ -28,7 +28,7 @@ def rvp_coverage(
     bound = risks[:n].mean(0) + lam * risks[:n].std(0)
     return float(np.mean(bound >= (risks[n] if mean is None else mean)))
 
-# %% ../../nbs/09_theory.guarantees.ipynb #0aa372d8
+# %% ../../nbs/09_theory.guarantees.ipynb #c73eb360
 def uniform_bound(
     n: int,  # Domains
     m: int,  # Examples in the smallest of them
@@ -45,7 +45,7 @@ def uniform_bound(
     noisy = math.exp(-n * (eps * ratio * math.sqrt(m) / 2 - 2) ** 2)
     return n * ((1 + n * alpha) * (1 - eps) * ratio) ** 2, 1 - alike - noisy
 
-# %% ../../nbs/09_theory.guarantees.ipynb #6c8fe10c
+# %% ../../nbs/09_theory.guarantees.ipynb #9d85a13c
 def safe_rho(n: int, alpha: float) -> float:
     "The largest radius at which the worst case equals RVP whatever the risks are."
     if n < 2:

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..errors import InputError
 from ..losses.risk import _deviations
 
-# %% ../../nbs/08_theory.region.ipynb #0dceac11
+# %% ../../nbs/08_theory.region.ipynb #fa24a2d1
 def _best_distribution(r: Tensor, room: float) -> Tensor:
     "The probability vector with squared norm at most 1/n + `room` that maximises `w @ r`."
     n, order = len(r), r.argsort(descending=True)
@@ -30,7 +30,7 @@ def _best_distribution(r: Tensor, room: float) -> Tensor:
             best = w
     return best
 
-# %% ../../nbs/08_theory.region.ipynb #b8945566
+# %% ../../nbs/08_theory.region.ipynb #2294f609
 def worst_case(
     risks: Tensor,  # Shape (n,)
     alpha: float,  # At least -1/n; may be infinite
@@ -51,7 +51,7 @@ def worst_case(
     q = q.to(risks.device, risks.dtype if risks.is_floating_point() else torch.float32)
     return (q * risks).sum(), q
 
-# %% ../../nbs/08_theory.region.ipynb #9eb5b123
+# %% ../../nbs/08_theory.region.ipynb #949df9c8
 def _standardised(risks: Tensor) -> Tensor:
     deviations = _deviations(risks)
     if not deviations.any():
@@ -70,7 +70,7 @@ def rho_threshold(risks: Tensor, alpha: float) -> Tensor:
     n = len(risks)
     return n * (1 + n * alpha) ** 2 / _standardised(risks).min().square()
 
-# %% ../../nbs/08_theory.region.ipynb #ee27e46d
+# %% ../../nbs/08_theory.region.ipynb #db528f3d
 @dataclass(frozen=True)
 class Equivalence:
     "How MM-REx at one vector of risks translates to RVP."

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..models.tools import evaluating
 
-# %% ../../nbs/07_theory.sensitivity.ipynb #516c3d4f
+# %% ../../nbs/07_theory.sensitivity.ipynb #5b9a2fb4
 def input_sensitivity(
     model: nn.Module,
     x: Tensor,  # Inputs to average over
