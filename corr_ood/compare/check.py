@@ -133,7 +133,7 @@ def _giveaways(problem: Problem, raw: NDArray[np.float32]) -> Iterator[str]:
                 )
         if problem.classes:
             common = np.argsort(-np.bincount(y))[:10]
-            leak = np.mean([_separation(bins, y == k, len(names)) for k in common]) >= 0.96
+            leak = bool(np.mean([_separation(bins, y == k, len(names)) for k in common]) >= 0.96)
         else:
             leak = (
                 len(np.unique(bins)) > 1

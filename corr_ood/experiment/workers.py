@@ -13,6 +13,7 @@ import pickle
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
@@ -81,6 +82,7 @@ def _exit_with_parent() -> None:
 
 def _start_worker(threads: int, gpus: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    warnings.filterwarnings("ignore", message=".*torch.jit.script")  # fastai's, on import
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     import torch
 
