@@ -166,6 +166,14 @@ def _given(args: argparse.Namespace) -> dict[str, Any]:
     return {k: v for k, v in vars(args).items() if v is not None and k not in skip}
 
 
+def _own_network(name: str) -> Any:
+    "A Spec for `module:name`, where the module may be a file in the current folder."
+    from corr_ood.experiment.run import Spec
+
+    sys.path.append(os.getcwd())
+    return Spec(name)
+
+
 def _check(args: argparse.Namespace) -> int:
     from corr_ood.compare.check import check
 
@@ -175,11 +183,10 @@ def _check(args: argparse.Namespace) -> int:
 
 def _compare(args: argparse.Namespace) -> int:
     from corr_ood.compare.study import compare
-    from corr_ood.experiment.run import Spec
     from corr_ood.experiment.workers import _tune_process
 
     _tune_process()
-    args.model = Spec(args.model) if ":" in args.model else args.model
+    args.model = _own_network(args.model) if ":" in args.model else args.model
     outcome = compare(**_given(args))
     print(json.dumps(outcome.rows, indent=1) if args.json else outcome)
     _say(
@@ -190,10 +197,9 @@ def _compare(args: argparse.Namespace) -> int:
 
 def _predict(args: argparse.Namespace) -> int:
     from corr_ood.compare.deploy import predict
-    from corr_ood.experiment.run import Spec
     from corr_ood.experiment.table import _csv
 
-    args.network = args.network and Spec(args.network)
+    args.network = args.network and _own_network(args.network)
     table = predict(**_given(args))
     print(_csv(chain([list(table.columns)], table.itertuples(index=False))))
     return 0

@@ -184,5 +184,8 @@ def _labels(
     if merged := [" = ".join(group) for group in groups if len(group) > 1]:
         text = f"In '{column.name}', spellings were merged: {'; '.join(merged[:5])}."
         warnings.warn(f"{text} Set exact_labels to keep them apart.", stacklevel=2)
+    for name in (group[0] for group in groups if _key(group[0]) in _MISSING):
+        text = f"In '{column.name}', '{name}' is taken as a name."
+        warnings.warn(f"{text} If it marks a gap, name it in missing.", stacklevel=2)
     index = {spelling: i for i, group in enumerate(groups) for spelling in group}
     return np.array([index.get(value, -1) for value in values])[codes], [g[0] for g in groups]

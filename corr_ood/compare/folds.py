@@ -55,7 +55,7 @@ def _split_rows(
             splits[name] = {"train": mixed[fifth:], "valid": mixed[:fifth]}
     return splits
 
-
+# %% ../../nbs/57_compare.folds.ipynb #543babb1
 def _fold(path: str, seed: int, held_out: Sequence[str], final: bool = False) -> Domains:
     staged = safetensors.numpy.load_file(path)
     about, y = json.loads(staged["about"].tobytes()), staged["y"]
@@ -135,7 +135,7 @@ def _strengths(steps: int) -> dict[str, list[Spec]]:
         ],
     }
 
-
+# %% ../../nbs/57_compare.folds.ipynb #784f930d
 def _candidates(
     base: Run, problem: Problem, methods: Sequence[str] | Mapping[str, Any] | None
 ) -> dict[str, list[Run]]:
@@ -143,6 +143,7 @@ def _candidates(
     usable = {name: len(problem.domains) > 2 for name in built_in}
     usable["correlation"] = bool(problem.classes) and len(problem.domains) > 1
     wanted = [name for name in built_in if usable[name]] if methods is None else methods
+    wanted = [wanted] if isinstance(wanted, str) else wanted
     runs = {
         "erm": [
             replace(base, optimizer=base.optimizer.replace(weight_decay=decay * f))

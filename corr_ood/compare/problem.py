@@ -61,7 +61,7 @@ def _target(
         if task or len(distinct) > (5 if (distinct % 1).any() else 20):
             return values, []
     column = reader.table[name]
-    if values is not None:  # one class may be written as 1 and as 1.0
+    if values is not None and not exact:  # one class may be written as 1 and as 1.0
         column = column.groupby(values).transform("first").where(~np.isnan(values), None)
     codes, classes = _labels(column, exact, reader.missing)
     _within(len(classes), 1000, f"classes in '{name}'", "Is that the right column?")
@@ -111,7 +111,19 @@ def _outcomes(
     )
     return keep, {**outcomes, "domain": ids, "domains": [domains[i] for i in used]}
 
-# %% ../../nbs/54_compare.problem.ipynb #d2a61d64
+# %% ../../nbs/54_compare.problem.ipynb #c519e871
+def _roles(table: pd.DataFrame, target: Any, domain: Any) -> tuple[pd.DataFrame, Any, Any]:
+    _within(table.shape[1], 10_000, "columns", "Select or compress the features first.")
+    table, target = _role(table, target, "class")
+    table, domain = _role(table, domain, "domain")
+    if target is None or target == domain:
+        raise InputError(
+            "Set target to the column to predict, which is not the domain: one of "
+            f"{list(table.columns[:40])}."
+        )
+    return table, target, domain
+
+
 def _inputs(reader: _Reader, unused: Sequence[Any], categorical: Sequence[str]) -> dict[str, Any]:
     table = reader.table
     names = [name for name in table.columns if name not in unused]
@@ -147,14 +159,7 @@ def read_problem(
         warnings.simplefilter("always", UserWarning)
         expect = [name for name in (target, domain, image) if isinstance(name, str)]
         table, base = _as_table(data, expect, encoding, sheet)
-        _within(table.shape[1], 10_000, "columns", "Select or compress the features first.")
-        table, target = _role(table, target, "class")
-        table, domain = _role(table, domain, "domain")
-        if target is None or target == domain:
-            raise InputError(
-                "Set target to the column to predict, which is not the domain: one of "
-                f"{list(table.columns[:40])}."
-            )
+        table, target, domain = _roles(table, target, domain)
         unused = [target, domain, *(_column(table, name) for name in _listed(ignore))]
         image = (
             _column(table, image)

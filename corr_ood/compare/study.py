@@ -11,7 +11,8 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -56,11 +57,10 @@ class Comparison:
     def _repr_markdown_(self) -> str:
         return replace(self.table, notes=[self.verdict]).markdown()
 
-# %% ../../nbs/59_compare.study.ipynb #41349fc6
-def _data_checksum(problem: Problem) -> str:
-    digest = hashlib.sha256(
-        json.dumps([problem.classes, problem.domains, problem.columns]).encode()
-    )
+# %% ../../nbs/59_compare.study.ipynb #6b6cb123
+def _data_checksum(problem: Problem, images: dict[str, Any] | None) -> str:
+    about = [problem.classes, problem.domains, problem.columns, images]
+    digest = hashlib.sha256(json.dumps(about).encode())
     for array in (problem.y, problem.domain, *([] if problem.raw is None else problem.raw.T)):
         digest.update(array.tobytes())
     digest.update("".join(map(file_checksum, problem.images)).encode())
@@ -195,6 +195,56 @@ def _study(
         out,
     )
 
+# %% ../../nbs/59_compare.study.ipynb #a8c97ac2
+def _setup(
+    problem: Problem, model: str | Spec, backbone: str | None, size: int | None, steps: int | None
+) -> tuple[Run, dict[str, Any] | None]:
+    "The run that all candidates start from, and how images are to be prepared."
+    if (size and not problem.images) or (
+        backbone and (not problem.images or model not in _PRETRAINED)
+    ):
+        raise InputError(
+            f"size is for images, and backbone for images with a model in {_PRETRAINED}."
+        )
+    backbone = backbone or "facebook/dinov2-small"
+    if not problem.images:
+        return _base_run(problem, len(problem.columns), model, backbone, steps), None
+    frozen = backbone if model in ("linear", "mlp") else None
+    images = {"size": size or (64 if model == "scratch" else 224), "backbone": frozen}
+    typical_width = 768 if frozen else None  # the true one is unknown until the backbone has run
+    return _base_run(problem, typical_width, model, backbone, steps), images
+
+# %% ../../nbs/59_compare.study.ipynb #00d0b43b
+@contextmanager
+def _workspace(
+    out: Path,
+    problem: Problem,
+    images: dict[str, Any] | None,
+    candidates: dict[str, list[Run]],
+    seeds: int,
+    overwrite: bool,
+    running: dict[str, Any],
+) -> Iterator[dict[str, list[Run]]]:
+    "Yield the candidates, pointed at the staged data."
+    staged = out / "runs" / f"data-{_data_checksum(problem, images)}"
+    ids = [run.id for runs in candidates.values() for run in runs]
+    lock = _claim(out, [staged.name, seeds, ids], overwrite)
+    try:
+        raw, size = problem.raw, images["size"] if images else 0
+        if images and images["backbone"]:
+            files = ImageFiles(problem.images, size)
+            raw = image_features(files, images["backbone"], running["device"]).numpy()
+        _stage(problem, raw, size, staged)
+        if raw is not None and raw.size > 2e7 and running["executor"] is None:
+            running["workers"] = running["workers"] or 1
+        yield {
+            method: [replace(run, data=run.data.replace(path=staged)) for run in runs]
+            for method, runs in candidates.items()
+        }
+    finally:
+        staged.unlink(missing_ok=True)
+        lock.release()
+
 # %% ../../nbs/59_compare.study.ipynb #ca88e455
 def compare(
     data: Any,
@@ -220,60 +270,15 @@ def compare(
     findings, out = check(problem), Path(out).resolve()
     _require_trainable(problem, findings, model, seeds)
     pick_device(device)
-    if (size and not problem.images) or (
-        backbone and (not problem.images or model not in _PRETRAINED)
-    ):
-        raise InputError(
-            f"size is for images, and backbone for images with a model in {_PRETRAINED}."
-        )
-    backbone = backbone or "facebook/dinov2-small"
-    frozen = backbone if problem.images and model in ("linear", "mlp") else None
-    size = size or (64 if model == "scratch" else 224)
-    images = {"size": size, "backbone": frozen} if problem.images else None
+    base, images = _setup(problem, model, backbone, size, steps)
     name = Path(data).resolve().stem if isinstance(data, str | os.PathLike) else "data"
-    base = _base_run(
-        problem, len(problem.columns) or (768 if frozen else None), model, backbone, steps
-    )
-    staged = (
-        out
-        / "runs"
-        / (
-            f"data-{_data_checksum(problem)}-{hashlib.sha256(repr(images).encode()).hexdigest()[:6]}"
-        )
-    )
-    plain = _candidates(base, problem, [methods] if isinstance(methods, str) else methods)
-    identity = [staged.name, seeds, [run.id for runs in plain.values() for run in runs]]
-    candidates = {
-        m: [replace(r, data=r.data.replace(path=staged), dataset=name) for r in plain[m]]
-        for m in plain
-    }
-    lock = _claim(out, identity, overwrite)
-    try:
-        print(
-            *[] if quiet else findings.notes, sep="\n", end="" if quiet else "\n", file=sys.stderr
-        )
-        raw = (
-            image_features(ImageFiles(problem.images, size), frozen, device).numpy()
-            if frozen
-            else problem.raw
-        )
-        _stage(problem, raw, size, staged)
-        large = (
-            raw is not None and raw.size > 2e7 and executor is None
-        )  # each worker would hold a copy
-        running = {
-            "workers": workers or (1 if large else None),
-            "executor": executor,
-            "device": device,
-            "quiet": quiet,
-        }
+    candidates = _candidates(replace(base, dataset=name), problem, methods)
+    running = {"workers": workers, "executor": executor, "device": device, "quiet": quiet}
+    with _workspace(out, problem, images, candidates, seeds, overwrite, running) as candidates:
+        if not quiet:
+            print(*findings.notes, sep="\n", file=sys.stderr)
         outcome = _study(problem, name, candidates, seeds, out, images, running)
+        page = _page(outcome.verdict, outcome.rows, outcome.winner, outcome.table, findings)
         with atomic_path(out / "report.html") as partial:
-            partial.write_text(
-                _page(outcome.verdict, outcome.rows, outcome.winner, outcome.table, findings),
-                "utf-8",
-            )
-    finally:
-        staged.unlink(missing_ok=True)  # leave no copy of the data behind
-        lock.release()
+            partial.write_text(page, "utf-8")
     return outcome
