@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import sys
 import time
 from pathlib import Path
@@ -69,5 +70,7 @@ def stateful_run(seed=0):
 
 
 if __name__ == "__main__":
+    # A background job inherits an ignored SIGINT, but a user's terminal delivers it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     runs = [stateful_run(seed) for seed in range(int(sys.argv[3]))]
     sweep(runs, sys.argv[1], int(sys.argv[2]), device="cpu", checkpoint_seconds=0)
