@@ -101,3 +101,23 @@ def test_class_variance_compiles_without_a_graph_break():
     compiled = torch.compile(class_variance, fullgraph=True, backend="aot_eager")
     gradients = [torch.autograd.grad(f(h, y), h)[0] for f in (compiled, class_variance)]
     torch.testing.assert_close(*gradients)
+
+
+def test_class_variance_survives_a_second_backward_pass():
+    h, y = torch.randn(8, 3, 4, 4, requires_grad=True), torch.arange(8) % 3
+    centred = h - torch.stack([h[y == k].mean((0, 2, 3), keepdim=True)[0] for k in y])
+    before, penalty = h.detach().clone(), 3 * class_variance(h, y, "sum")
+    for keep in (True, True, False):
+        (gradient,) = torch.autograd.grad(penalty, h, retain_graph=keep)
+        torch.testing.assert_close(gradient, 6 * centred)
+    assert torch.equal(h, before)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_class_variance_keeps_its_precision_under_autocast(dtype):
+    h, y = (5 + torch.randn(64, 4, 9, 9)).requires_grad_(), torch.arange(64) % 3
+    with torch.autocast("cpu", dtype):
+        mixed = class_variance(h, y, "sum")
+    exact = class_variance(h.double(), y, "sum").float()
+    torch.testing.assert_close(mixed, exact, rtol=1e-5, atol=0)
+    torch.testing.assert_close(*(torch.autograd.grad(p, h)[0] for p in (mixed, exact)))

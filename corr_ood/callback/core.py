@@ -210,9 +210,15 @@ class RiskCallback(MethodCallback):
     def _change_loss(self) -> None:
         learn = self.learn
         losses = _example_losses(learn.loss_func, learn.pred, *learn.yb)
-        # Keep whatever earlier callbacks added, such as fastai's RNN regulariser.
-        added = learn.loss_grad - learn.loss
-        learn.loss_grad = self._objective(losses, batch_domain(learn)) + added
+        learn.loss_grad = _keeping_extras(self._objective(losses, batch_domain(learn)), learn)
+
+# %% ../../nbs/21_callback.core.ipynb #74c1eec4
+def _keeping_extras(objective: Tensor, learn: Any) -> Tensor:
+    copied_from = getattr(learn.loss.grad_fn, "next_functions", [[None]])[0][0]
+    if copied_from is not None and copied_from is learn.loss_grad.grad_fn:
+        return objective
+    extras: Tensor = learn.loss_grad - learn.loss
+    return objective + extras
 
 # %% ../../nbs/21_callback.core.ipynb #2ece5bf4
 def _count_domains(loader: Any) -> int | None:

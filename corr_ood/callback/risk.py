@@ -14,6 +14,7 @@ from torch import Tensor
 from .core import RiskCallback, batch_domain
 from .schedule import Weight
 from corr_ood.losses.risk import (
+    _sent,
     elastic,
     group_dro,
     mmrex,
@@ -112,8 +113,10 @@ class GroupDRO(RiskCallback):
         if self.exact:
             return group_dro(risks)
         present = batch_domain(self.learn).unique().long()
-        unseen = max(int(present[-1]) + 1 - len(self.log_q), 0)
-        self.log_q = torch.cat([self.log_q.to(risks), risks.new_zeros(unseen)])
+        self.log_q = self.log_q.to(risks)
+        if (unseen := int(present[-1]) + 1 - len(self.log_q)) > 0:
+            self.log_q = torch.cat([self.log_q, risks.new_zeros(unseen)])
+        present = _sent(present, risks.device)
         loss, self.log_q[present] = online_group_dro(risks, self.log_q[present], self.weight)
         return loss
 

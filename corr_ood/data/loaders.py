@@ -79,6 +79,31 @@ class OrderedLoader:
         splits = dict(zip(self.domain_names, self.splits, strict=True))
         return OrderedLoader(splits, self.batch_size, self.device)
 
+# %% ../../nbs/19_data.loaders.ipynb #c5e59e2b
+def _end_to_end(splits: Sequence[Split]) -> Split | None:
+    "All the examples as one split, if that copy is cheap."
+    if not all(isinstance(s.x, Tensor) for s in splits) or sum(s.x.nbytes for s in splits) > 2**27:
+        return None
+    if len(splits) < 2 or len({(s.x.dtype, s.y.dtype) for s in splits}) > 1:
+        return None
+    return Split(torch.cat([s.x for s in splits]), torch.cat([s.y for s in splits]))
+
+
+class _RowPlan:
+    "The rows of each domain at any step, shape (domains, batch size)."
+
+    def __init__(self, streams: Sequence[_Stream], batch_size: int) -> None:
+        self.streams, self.batch_size, self.first = streams, batch_size, -1
+        self.ahead = max(1, 256 // batch_size)
+
+    def __getitem__(self, step: int) -> Tensor:
+        first = step - step % self.ahead
+        if first != self.first:
+            start, count = first * self.batch_size, self.ahead * self.batch_size
+            drawn = torch.stack([stream.take(start, count) for stream in self.streams])
+            self.first, self.rows = first, drawn.split(self.batch_size, 1)
+        return self.rows[step - first]
+
 # %% ../../nbs/19_data.loaders.ipynb #ac6d295c
 class BalancedLoader(OrderedLoader):
     "Training batches with `batch_size` examples from each domain, or all of them if `None`."
@@ -96,19 +121,22 @@ class BalancedLoader(OrderedLoader):
         self.batch_domain = torch.arange(len(sizes)).repeat_interleave(counts)
         if batch_size is None:
             self.whole = _joined([s.batch(torch.arange(len(s))) for s in self.splits], device)
+        self._plan = _RowPlan(self.streams, self.batch_size)
+        self._all = None if self.whole else _end_to_end(self.splits)
+        self._starts = torch.tensor([0, *sizes[:-1]]).cumsum(0)[:, None]
 
     def __len__(self) -> int:
         return self.steps
 
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         for _ in range(self.steps):
-            start, self.position = self.position * self.batch_size, self.position + 1
-            yield self.whole or self._batch(start)
+            self.position += 1
+            yield self.whole or _joined(self._parts(self._plan[self.position - 1]), self.device)
 
-    def _batch(self, start: int) -> tuple[Tensor, Tensor]:
-        pairs = zip(self.splits, self.streams, strict=True)
-        parts = [s.batch(stream.take(start, self.batch_size), augment=True) for s, stream in pairs]
-        return _joined(parts, self.device)
+    def _parts(self, rows: Tensor) -> list[tuple[Tensor, Tensor]]:
+        if self._all is not None:
+            return [self._all.batch((rows + self._starts).flatten())]
+        return [split.batch(r, augment=True) for split, r in zip(self.splits, rows, strict=True)]
 
 # %% ../../nbs/19_data.loaders.ipynb #8afba6fe
 class _Inputs(list[tuple[Tensor]]):

@@ -28,6 +28,13 @@ def _centred(h: Tensor, slot: Tensor, size: Tensor) -> Tensor:
     return h - means.reshape(means.shape + (1,) * (h.ndim - 2))
 
 # %% ../../nbs/01_losses.correlation.ipynb #831f9416
+def _last_use() -> bool:
+    "Does this backward pass free the saved tensors? If torch will not say, assume not."
+    if torch.compiler.is_compiling() or torch.is_grad_enabled():
+        return False
+    return not getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)()
+
+
 class _WeightedSquares(torch.autograd.Function):
     "Sum of weighted squared deviations. It also returns the deviations, for second derivatives."
 
@@ -43,7 +50,8 @@ class _WeightedSquares(torch.autograd.Function):
     def backward(ctx: Any, outer: Tensor | None, outer_centred: Tensor | None) -> Any:
         centred, slot, size, w = ctx.saved_tensors
         scale = 0 * w if outer is None else 2 * outer * w
-        grad = centred * scale.reshape((-1,) + (1,) * (centred.ndim - 1))
+        scale = scale.reshape((-1,) + (1,) * (centred.ndim - 1))
+        grad = centred.mul_(scale) if _last_use() else centred * scale
         if outer_centred is not None:
             grad = grad + _centred(outer_centred, slot, size)
         return grad, None, None, None

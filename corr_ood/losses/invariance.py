@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .risk import domain_risks
+from .risk import _sent, domain_risks
 
 # %% ../../nbs/03_losses.invariance.ipynb #6e526a3f
 def _scale_slopes(logits: Tensor, y: Tensor) -> Tensor:
@@ -36,10 +36,10 @@ def irm_from_slopes(
         return domain_risks(slopes, domain).square().mean()
     ordered, order = domain.sort(stable=True)
     rank = torch.arange(len(domain), device=domain.device) - torch.searchsorted(ordered, ordered)
-    halves = 2 * ordered + rank % 2
-    if len(halves.unique()) != 2 * len(ordered.unique()):
+    halves = domain_risks(slopes[_sent(order, slopes.device)], 2 * ordered + rank % 2)
+    if len(halves) != 2 * len(ordered.unique_consecutive()):
         raise InputError("Split IRM needs at least two examples of each domain in a batch.")
-    return domain_risks(slopes[order], halves).view(-1, 2).prod(1).mean()
+    return halves.view(-1, 2).prod(1).mean()
 
 
 def irm_penalty(

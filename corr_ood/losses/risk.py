@@ -14,11 +14,16 @@ from torch import Tensor
 from ..errors import InputError
 
 # %% ../../nbs/02_losses.risk.ipynb #2fc1612c
+def _sent(ids: Tensor, device: torch.device) -> Tensor:
+    "`ids` on `device`, without waiting for the work that a GPU has queued."
+    # Except on CUDA, an asynchronous copy may outlive its source.
+    return ids.to(device, non_blocking=device.type == "cuda")
+
+
 def _group(domain: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
     "Each example's place among the domains present, and their sizes."
     _, index, sizes = domain.unique(return_inverse=True, return_counts=True)
-    lazy = device.type == "cuda"  # elsewhere, an asynchronous copy may outlive its source
-    return index.to(device, non_blocking=lazy), sizes.to(device, non_blocking=lazy)
+    return _sent(index, device), _sent(sizes, device)
 
 
 def domain_risks(
