@@ -95,6 +95,7 @@ class _RowPlan:
     def __init__(self, streams: Sequence[_Stream], batch_size: int) -> None:
         self.streams, self.batch_size, self.first = streams, batch_size, -1
         self.ahead = max(1, 256 // batch_size)
+        self.rows: Sequence[Tensor] = ()
 
     def __getitem__(self, step: int) -> Tensor:
         first = step - step % self.ahead
