@@ -56,19 +56,10 @@ def _dry_run(experiment: Any, args: argparse.Namespace) -> int:
     states = [r.status for r in read_runs(experiment.folder(args.preset, args.out), runs)]
     states = ["to do" if state in ("missing", "crashed") else state for state in states]
     seconds = estimate_seconds(experiment, runs, args.device)
-    rows = [
-        [
-            r.id,
-            r.method,
-            r.setting,
-            " ".join(r.held_out),
-            str(r.seed),
-            str(r.steps),
-            f"{s:.0f}",
-            state,
-        ]
-        for r, s, state in zip(runs, seconds, states, strict=True)
-    ]
+    rows = []
+    for run, estimate, state in zip(runs, seconds, states, strict=True):
+        labels = [run.id, run.method, run.setting, " ".join(run.held_out)]
+        rows.append([*labels, str(run.seed), str(run.steps), f"{estimate:.0f}", state])
     left = round(sum(s for s, state in zip(seconds, states, strict=True) if state == "to do"))
     note = f"{states.count('to do')} of {len(runs)} runs to do: "
     note += f"about {timedelta(seconds=left)} on one worker."
@@ -95,10 +86,8 @@ def _reproduce(args: argparse.Namespace) -> int:
     _tune_process()
     options = {"workers": args.workers, "executor": args.scheduler, "device": args.device}
     results = experiment.reproduce(args.preset, args.out, **options)
-    done, folder = (
-        sum(r.status == "done" for r in results),
-        experiment.folder(args.preset, args.out),
-    )
+    done = sum(result.status == "done" for result in results)
+    folder = experiment.folder(args.preset, args.out)
     if args.preset == "smoke":
         print(f"The code runs: {done} of {len(results)} smoke results are in {folder}.")
     else:

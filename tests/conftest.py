@@ -1,8 +1,10 @@
 import os
+import runpy
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -73,3 +75,21 @@ def wait_for():
         return value
 
     return wait
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    "What pip can be given: a wheel, an sdist and a git URL."
+    from environments import distributions, repository
+
+    source = repository(tmp_path_factory.mktemp("repository"))
+    return {
+        **distributions(source, tmp_path_factory.mktemp("dist")),
+        "git": f"git+{source.as_uri()}",
+    }
+
+
+@pytest.fixture
+def colab():
+    "The script that writes install cells and Colab buttons."
+    return SimpleNamespace(**runpy.run_path(str(TESTS.parent / ".ci" / "colab.py")))

@@ -22,11 +22,8 @@ def _counts(problem: Problem) -> tuple[list[str], list[list[str]]]:
     rows, shown = [], problem.classes[:12]
     for i, name in enumerate(problem.domains):
         y = problem.y[problem.domain == i]
-        cells = [f"{(y == k).sum():,}" for k in range(len(shown))] or [
-            f"{y.mean():.4g}",
-            f"{y.std():.4g}",
-        ]
-        rows.append([name, f"{len(y):,}", *cells])
+        cells = [f"{(y == k).sum():,}" for k in range(len(shown))]
+        rows.append([name, f"{len(y):,}", *(cells or [f"{y.mean():.4g}", f"{y.std():.4g}"])])
     return ["domain", "examples", *(shown or ["mean", "deviation"])], rows
 
 
@@ -83,26 +80,16 @@ def _integrity(problem: Problem) -> Iterator[str]:
 def _bins(values: NDArray[Any], levels: list[str] | None) -> tuple[NDArray[np.intp], list[str]]:
     seen = values[~np.isnan(values)]
     if levels is not None or not len(seen):
-        return np.nan_to_num(values + 1).astype(int), [
-            "missing",
-            *(f"'{level}'" for level in levels or []),
-        ]
+        quoted = [f"'{level}'" for level in levels or []]
+        return np.nan_to_num(values + 1).astype(int), ["missing", *quoted]
     distinct, counts = np.unique(seen, return_counts=True)
-    common, edges = (
-        distinct[counts >= 0.02 * len(values)],
-        np.unique(np.quantile(seen, np.linspace(0, 1, 21))),
-    )
+    common = distinct[counts >= 0.02 * len(values)]
+    edges = np.unique(np.quantile(seen, np.linspace(0, 1, 21)))
     names = [f"{a:.4g} to {b:.4g}" for a, b in zip(edges, [*edges[1:], edges[-1]], strict=True)]
-    bins = np.where(
-        np.isin(values, common),
-        len(names) + np.searchsorted(common, values),
-        np.digitize(values, edges) - 1,
-    )
-    return np.where(np.isnan(values), 0, bins + 1), [
-        "missing",
-        *names,
-        *(f"{v:.6g}" for v in common),
-    ]
+    own_bin = len(names) + np.searchsorted(common, values)
+    bins = np.where(np.isin(values, common), own_bin, np.digitize(values, edges) - 1)
+    names += [f"{value:.6g}" for value in common]
+    return np.where(np.isnan(values), 0, bins + 1), ["missing", *names]
 
 
 def _shares(bins: NDArray[np.intp], member: NDArray[np.bool_], size: int) -> list[NDArray[Any]]:
@@ -142,7 +129,7 @@ def _giveaways(problem: Problem, raw: NDArray[np.float32]) -> Iterator[str]:
         if leak:
             yield f"{label} nearly gives away the target. If it is not known beforehand, ignore it."
 
-
+# %% ../../nbs/55_compare.check.ipynb #755043c8
 def check(data: Any, target: Any = None, domain: Any = None, **reading: Any) -> Table:
     "Counts by domain and class, with the findings as `notes`. The options are `read_problem`'s."
     problem = data if isinstance(data, Problem) else read_problem(data, target, domain, **reading)

@@ -21,20 +21,7 @@ from .sheets import _cell_text, _key
 from ..errors import InputError
 
 # %% ../../nbs/51_compare.columns.ipynb #6f578e21
-_NEVER_A_NAME = [
-    "",
-    "?",
-    "n/a",
-    "nan",
-    "null",
-    "<na>",
-    "\\n",
-    "#n/a",
-    "#nv",
-    "#n/d",
-    "#n/b",
-    "#н/д",
-]
+_NEVER_A_NAME = ["", *r"? n/a nan null <na> \n #n/a #nv #n/d #n/b #н/д".split()]
 _MISSING = [
     *_NEVER_A_NAME,
     *"na n.a. n.a n/d n.d. k.a. nil none missing unknown unk nat . .. - -- --- – — ?? inf "

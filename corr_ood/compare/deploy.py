@@ -42,16 +42,12 @@ def _save_model(
     stored = run.to_json()
     about = {"network": stored["model"], "n_in": facts["n_in"], "n_out": facts["n_out"]}
     about |= {"classes": problem.classes, "columns": problem.columns, "images": images}
-    about |= {
-        "method": run.method,
-        "callbacks": stored.get("methods", []),
-        "domains": problem.domains,
-    }
-    about["missing"] = problem.missing
+    about |= {"method": run.method, "callbacks": stored.get("methods", [])}
+    about |= {"domains": problem.domains, "missing": problem.missing}
     checksum = file_checksum(to / "model.safetensors")
     _write_json(to / "model.json", {**about, **vars(domains)["fitted"], "weights_sha256": checksum})
 
-
+# %% ../../nbs/58_compare.deploy.ipynb #9544f3dc
 def _read_about(folder: Path) -> dict[str, Any]:
     try:
         about: dict[str, Any] = json.loads((folder / "model.json").read_bytes())
@@ -116,9 +112,8 @@ def predict(
         reader = _Reader(table, decimal, [*about["missing"], *_listed(missing)])
         x, names = _raw_like(reader, about["columns"]), list(range(1, len(table) + 1))
     x = torch.from_numpy(_encode(x, slice(None), about["recipe"])) if about["recipe"] else x
-    output = _outputs(net, Split(x, torch.zeros(len(x))), bool(about["classes"]), where).astype(
-        float
-    )
+    unlabelled = Split(x, torch.zeros(len(x)))
+    output = _outputs(net, unlabelled, bool(about["classes"]), where).astype(float)
     if not about["classes"]:
         return pd.DataFrame(
             {"input": names, "prediction": about["target"][0] + about["target"][1] * output[:, 0]}

@@ -7,7 +7,8 @@ __all__ = ['Problem', 'read_problem']
 
 # %% ../../nbs/54_compare.problem.ipynb #3b904c76
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -138,6 +139,16 @@ def _inputs(reader: _Reader, unused: Sequence[Any], categorical: Sequence[str]) 
 def _listed(names: Sequence[str] | str) -> list[str]:
     return [names] if isinstance(names, str) else list(map(str, names))
 
+# %% ../../nbs/54_compare.problem.ipynb #40df71d3
+@contextmanager
+def _noting() -> Iterator[list[str]]:
+    "Yield a list that, once the block has ended, holds the text of its warnings."
+    notes: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield notes
+    notes += [str(warning.message) for warning in caught if warning.category is UserWarning]
+
 # %% ../../nbs/54_compare.problem.ipynb #17a10458
 def read_problem(
     data: Any,
@@ -155,32 +166,23 @@ def read_problem(
     exact_labels: bool = False,  # Keep names apart that differ only in case
 ) -> Problem:
     "Read a table, an image folder, arrays or datasets."
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
+    with _noting() as notes:
         expect = [name for name in (target, domain, image) if isinstance(name, str)]
         table, base = _as_table(data, expect, encoding, sheet)
         table, target, domain = _roles(table, target, domain)
         unused = [target, domain, *(_column(table, name) for name in _listed(ignore))]
-        image = (
-            _column(table, image)
-            if image
-            else _image_column(table.drop(columns=unused, errors="ignore"))
-        )
+        if image:
+            image = _column(table, image)
+        else:
+            image = _image_column(table.drop(columns=unused, errors="ignore"))
         reader = _Reader(table, decimal, _listed(missing))
-        keep, outcomes = _outcomes(
-            reader, target, domain, task or (image and "classification"), exact_labels
-        )
+        task = task or (image and "classification")
+        keep, fields = _outcomes(reader, target, domain, task, exact_labels)
         reader.table = table if keep.all() else table[keep]
-        inputs = (
-            {"images": _image_paths(reader.table[image], base)}
-            if image
-            else _inputs(reader, unused, _listed(categorical))
-        )
+        if image:
+            fields["images"] = _image_paths(reader.table[image], base)
+        else:
+            fields |= _inputs(reader, unused, _listed(categorical))
     del table, reader
     pa.default_memory_pool().release_unused()  # the text is several times larger than the numbers
-    return Problem(
-        **outcomes,
-        **inputs,
-        missing=_listed(missing),
-        notes=[str(w.message) for w in caught if w.category is UserWarning],
-    )
+    return Problem(**fields, missing=_listed(missing), notes=notes)

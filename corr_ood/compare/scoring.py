@@ -80,13 +80,10 @@ def _add_fold(entry: _Entry, run: Run, result: Result, folder: Path, device: tor
     domains: Any = _load_data(run)[0]
     name = run.held_out[0] if run.held_out else next(iter(domains))
     split, scale = domains[name]["test"], (domains.fitted["target"] or [None])[-1]
-    output, y = (
-        _outputs(load_model(folder / run.id, run.model), split, scale is None, device),
-        split.y.numpy(),
-    )
-    entry.merits[name].append(
-        output.argmax(1) == y if scale is None else -((scale * (output[:, 0] - y)) ** 2)
-    )
+    model, y = load_model(folder / run.id, run.model), split.y.numpy()
+    output = _outputs(model, split, scale is None, device)
+    merit = output.argmax(1) == y if scale is None else -((scale * (output[:, 0] - y)) ** 2)
+    entry.merits[name].append(merit)
     entry.measures[name].append({**_measures(output, y, scale), "n": len(y)})
     for home in result.data["train_domains"] if run.held_out else []:
         score = result.scores[home]["valid"]
@@ -94,7 +91,7 @@ def _add_fold(entry: _Entry, run: Run, result: Result, folder: Path, device: tor
             100 * score["accuracy"][-1] if scale is None else scale * score["loss"][-1] ** 0.5
         )
 
-
+# %% ../../nbs/57a_compare.scoring.ipynb #af89c1d1
 def _score(
     candidates: Mapping[str, Sequence[Run]],
     folds: Sequence[dict[str, Any]],  # The `seed` and `held_out` of each
@@ -122,18 +119,9 @@ def _rows(name: str, entries: Mapping[tuple[str, str], _Entry]) -> list[dict[str
     rows = []
     for (method, setting), entry in entries.items():
         for domain, seeds in entry.measures.items():
-            row: dict[str, Any] = {
-                "data": name,
-                "method": method,
-                "setting": setting,
-                "domain": domain,
-            }
+            row: dict[str, Any] = dict(data=name, method=method, setting=setting, domain=domain)
             row |= {measure: _mean([seed[measure] for seed in seeds]) for measure in seeds[0]}
-            row |= {
-                "in_domain": _mean(entry.at_home[domain]),
-                "n": seeds[0]["n"],
-                "seeds": len(seeds),
-            }
+            row |= dict(in_domain=_mean(entry.at_home[domain]), n=seeds[0]["n"], seeds=len(seeds))
             rule = "validation" if setting == "standard" else "last"
             rows.append({**row, "rule": rule, "held_out": len(entry.measures) > 1})
     return rows

@@ -116,7 +116,7 @@ def _require_trainable(problem: Problem, findings: Table, model: str | Spec, see
             "another, or remove it."
         )
 
-# %% ../../nbs/59_compare.study.ipynb #8321d9da
+# %% ../../nbs/59_compare.study.ipynb #aa360ad8
 def _decide(
     entries: dict[tuple[str, str], Any], problem: Problem
 ) -> tuple[tuple[str, str], list[Gain], str]:
@@ -128,13 +128,10 @@ def _decide(
     gains = gains_over(merits.pop("erm"), merits if len(problem.domains) > 1 else {})
     name = next((gain.name for gain in gains if gain.wins), "erm")
     units = "points of accuracy" if problem.classes else "points of explained variance"
-    return (
-        next(key for key in entries if _label(*key) == name),
-        gains,
-        _verdict_text(gains, len(problem.domains), units),
-    )
+    winner = next(key for key in entries if _label(*key) == name)
+    return winner, gains, _verdict_text(gains, len(problem.domains), units)
 
-
+# %% ../../nbs/59_compare.study.ipynb #8321d9da
 def _method_notes(problem: Problem, base: Run, seeds: int, backbone: str | None) -> list[str]:
     inputs = f" on frozen features of {backbone}" if backbone else ""
     network = "A linear model" if base.model == Spec("mlp", hidden=[]) else f"Model {base.model}"
@@ -182,18 +179,10 @@ def _study(
             f"The final fit of {winner[0]} failed ({result.error}). Leave it out of methods."
         )
     _save_model(final, out / "runs" / "final", problem, images, out / "model")
-    rows, notes = (
-        _rows(name, entries),
-        _method_notes(problem, best, seeds, images and images["backbone"]),
-    )
-    return Comparison(
-        _label(*winner),
-        verdict,
-        rows,
-        gains,
-        replace(_summary(rows, gains), notes=notes + failures),
-        out,
-    )
+    rows = _rows(name, entries)
+    notes = _method_notes(problem, best, seeds, images and images["backbone"])
+    table = replace(_summary(rows, gains), notes=notes + failures)
+    return Comparison(_label(*winner), verdict, rows, gains, table, out)
 
 # %% ../../nbs/59_compare.study.ipynb #a8c97ac2
 def _setup(

@@ -55,9 +55,8 @@ def _unpack_parquet(archive: Path, folder: Path) -> None:
     for i, row in enumerate(rows):
         content = row["image"]["bytes"]
         name = f"{i:05}.png" if content.startswith(b"\x89PNG") else f"{i:05}.jpg"
-        domain = _DOMAINS["PACS"][
-            _DOMAINS["PACS"].index(row["domain"])
-        ]  # never a path from the file
+        if (domain := row["domain"]) not in _DOMAINS["PACS"]:  # it is about to become a path
+            raise ValueError(f"unknown domain {domain!r}")
         path = folder / domain / _PACS_CLASSES[row["label"]] / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)

@@ -72,9 +72,8 @@ class ImageFiles:
                 _augmented(image, self.size) if augment else image.resize((self.size, self.size))
                 for image in pool.map(read_image, [self.paths[row] for row in rows])
             ]
-        return torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(
-            0, 3, 1, 2
-        )
+        pixels = np.stack([np.asarray(image) for image in images])
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
 # %% ../../nbs/14_data.images.ipynb #f191a668
 def _visible(folder: Path) -> list[Path]:

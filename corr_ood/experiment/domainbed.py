@@ -39,10 +39,8 @@ def _from_records(records: list[dict[str, Any]]) -> Result:
         }
         for i, name in enumerate(names)
     }
-    steps, data = (
-        [r["step"] for r in records],
-        {"train_domains": [n for n in names if n not in held_out]},
-    )
+    steps = [r["step"] for r in records]
+    data = {"train_domains": [name for name in names if name not in held_out]}
     if args.get("steps") and steps[-1] < args["steps"] - 1:
         return Result(run, "missing", f"stopped at step {steps[-1]} of {args['steps']}")
     return Result(run, "done", steps=steps, scores=scores, data=data)

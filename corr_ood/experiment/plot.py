@@ -33,11 +33,9 @@ def _series(result: Result, what: str, split: str) -> list[float]:
         options = [*result.logs, *(f"{d} ({', '.join(s)})" for d, s in result.scores.items())]
         raise InputError(f"No record of '{what}' ({split}). There are: {'; '.join(options)}.")
     columns = result.scores[what][split]
-    return (
-        columns["loss"]
-        if columns["accuracy"][0] is None
-        else [100 * a for a in columns["accuracy"]]
-    )
+    if columns["accuracy"][0] is None:
+        return list(columns["loss"])
+    return [100 * accuracy for accuracy in columns["accuracy"]]
 
 # %% ../../nbs/37_experiment.plot.ipynb #1f0ecd5b
 def plot_curves(

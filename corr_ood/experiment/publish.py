@@ -109,11 +109,8 @@ def publish(
     "Store a finished preset's records and manifest, and return their folder."
     if preset == "smoke":
         raise InputError("Smoke runs are not results, and cannot be published.")
-    results = list(
-        {
-            r.id: r for r in read_runs(experiment.folder(preset, root), experiment.runs(preset))
-        }.values()
-    )
+    folder = experiment.folder(preset, root)
+    results = list({r.id: r for r in read_runs(folder, experiment.runs(preset))}.values())
     if unfinished := sum(result.status in ("missing", "crashed") for result in results):
         raise InputError(
             f"{unfinished} run(s) of {experiment.name} are unfinished. Reproduce it first."
@@ -126,9 +123,7 @@ def publish(
         if preset == "cpu" and (result.labels[1], result.seed) == (experiment.ships_model, 0):
             for name in ("result.json", "model.safetensors"):
                 with atomic_path(home / "model" / name) as partial:
-                    partial.write_bytes(
-                        (experiment.folder(preset, root) / result.id / name).read_bytes()
-                    )
+                    partial.write_bytes((folder / result.id / name).read_bytes())
     about = {"format": _FORMAT, "experiment": experiment.name, "preset": preset}
     manifest = {**about, "notes": experiment.notes(preset), **_manifest(results)}
     with atomic_path(home / f"{preset}.manifest.json") as partial:
@@ -141,9 +136,7 @@ def matching(results: Sequence[Result], **wanted: Any) -> list[Result]:
 
     def fits(result: Result) -> bool:
         own = dict(
-            zip(
-                ("dataset", "method", "setting", "seed"), (*result.labels, result.seed), strict=True
-            )
+            zip(("dataset", "method", "setting"), result.labels, strict=True), seed=result.seed
         )
         return all(own[k] in (v if isinstance(v, list) else [v]) for k, v in wanted.items())
 
@@ -156,9 +149,8 @@ def accuracy_of(
     "The mean accuracy of the one row that `matching` leaves for `domain`."
     from corr_ood.experiment.report import report
 
-    rows = [
-        row for row in report(matching(results, **wanted), rule).rows if row["domain"] == domain
-    ]
+    rows = report(matching(results, **wanted), rule).rows
+    rows = [row for row in rows if row["domain"] == domain]
     if len(rows) != 1:
         raise InputError(f"{len(rows)} rows match {wanted} on {domain}; exactly one must.")
     return float(rows[0]["accuracy"])

@@ -31,12 +31,7 @@ def _value(choice: Choice) -> float:
 def _row(choices: Sequence[Choice], rule: str, metric: str) -> dict[str, Any]:
     first, (mean, spread) = choices[0], _mean_and_spread([_value(c) for c in choices])
     data, method, setting = first.result.labels
-    row: dict[str, Any] = {
-        "data": data,
-        "method": method,
-        "setting": setting,
-        "domain": first.domain,
-    }
+    row: dict[str, Any] = dict(data=data, method=method, setting=setting, domain=first.domain)
     row["accuracy"], row["loss"] = (None, mean) if first.accuracy is None else (mean, None)
     row |= {"spread": spread, "n": min(c.n or 0 for c in choices) or None, "seeds": len(choices)}
     saw_target = any(choice.result.run.get("adapt") for choice in choices)

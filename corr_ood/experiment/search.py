@@ -22,9 +22,8 @@ def _changed(value: Any, path: Sequence[str], new: Any) -> Any:
         return new
     key, *rest = path
     if isinstance(value, Run) and key in vars(value):
-        labels = (
-            {"methods": {"method": ""}, "data": {"dataset": ""}}.get(key, {}) if not rest else {}
-        )
+        stale = {"methods": "method", "data": "dataset"}
+        labels = {stale[key]: ""} if key in stale and not rest else {}
         changes: dict[str, Any] = {**labels, key: _changed(getattr(value, key), rest, new)}
         return dataclasses.replace(value, **changes)
     if isinstance(value, Spec):
@@ -36,10 +35,9 @@ def _changed(value: Any, path: Sequence[str], new: Any) -> Any:
 
 def grid(base: Run, space: Mapping[str, Sequence[Any]]) -> list[Run]:
     "One run for every combination of the values in `space`."
-    if bad := [
-        path for path, values in space.items() if isinstance(values, str) or not len(values)
-    ]:
-        raise InputError(f"Give a list of values for {bad[0]}.")
+    for path, values in space.items():
+        if isinstance(values, str) or not len(values):
+            raise InputError(f"Give a list of values for {path}.")
     runs = []
     for values in itertools.product(*space.values()):
         run = base

@@ -28,9 +28,8 @@ from .workers import _cores, _dask_pool, _local_pool, _work
 def _preflight(runs: Sequence[Run], load_data: bool) -> None:
     from corr_ood.experiment.assemble import _load_data
 
-    for spec in {
-        spec for run in runs for spec in (*run.methods, run.lr_schedule, run.loss) if spec
-    }:
+    cheap = {spec for run in runs for spec in (*run.methods, run.lr_schedule, run.loss) if spec}
+    for spec in cheap:
         try:
             spec.build()
         except TypeError as error:

@@ -128,12 +128,8 @@ def _record(tracker: _Tracker) -> None:
 
 # %% ../../nbs/33_experiment.train.ipynb #937ad925
 def _stateful_parts(tracker: _Tracker) -> list[Any]:
-    return [
-        tracker.learn.model,
-        tracker.learn.opt.opt,
-        tracker.learn.grad_scaler,
-        *tracker.stateful,
-    ]
+    learn = tracker.learn
+    return [learn.model, learn.opt.opt, learn.grad_scaler, *tracker.stateful]
 
 
 def _snapshot(tracker: _Tracker) -> dict[str, Any]:

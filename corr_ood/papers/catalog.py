@@ -42,11 +42,8 @@ def _step_seconds(model: Spec, shape: tuple[int, ...], device: str | None) -> fl
     where = pick_device(device)
     model = model.replace(pretrained=False) if model.name == "FineTuned" else model
     net = model.build(n_in=shape[1:], n_out=10).to(where)
-    rows = (
-        min(shape[0], max(2, 2**21 // torch.Size(shape[1:]).numel()))
-        if where.type == "cpu"
-        else shape[0]
-    )
+    affordable = max(2, 2**21 // torch.Size(shape[1:]).numel())
+    rows = min(shape[0], affordable) if where.type == "cpu" else shape[0]
     x = torch.rand(rows, *shape[1:], device=where)
     for _ in range(2):  # the first pass warms up
         started = time.perf_counter()

@@ -99,12 +99,14 @@ def _small_search(preset: str) -> list[Run]:
 def _paper_search() -> list[Run]:
     rates, rng = (1e-4, 1e-3), random.Random(0)
     runs = [_penalty_run("paper", beta, lr=lr) for lr, beta in product(rates, (0.1, 1, 10))]
-    values = {"erm": (32, 64, 128), "adabn": (32, 64, 128), "vib": (0.01, 0.1, 1, 5)}
-    for method, grid in {
-        **values,
+    grids = {
+        "erm": (32, 64, 128),
+        "adabn": (32, 64, 128),
+        "vib": (0.01, 0.1, 1, 5),
         "clp": (0.1, 0.5, 1, 10),
         "noise": (0.05, 0.1, 0.2, 0.3),
-    }.items():
+    }
+    for method, grid in grids.items():
         runs += [_baseline("paper", method, value, lr=lr) for lr, value in product(rates, grid)]
     for method, betas, radii, count in [
         ("pgd", [0.0], [8, 12, 16, 20], 12),

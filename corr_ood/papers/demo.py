@@ -88,6 +88,7 @@ def demo_table(results: Sequence[Result]) -> Table:
     return Table(["data", "method", "colours as in training", "colours shifted"], cells, notes)
 
 # %% ../../nbs/40_papers.demo.ipynb #001890ae
+# Title, the domains before and after the shift, and the classes to show.
 _STORY = {
     "cmnist": ("C-MNIST: each digit has its own colours", "source", "shifted", {3: "3", 8: "8"}),
     "colored-mnist": (

@@ -59,9 +59,8 @@ def read_digits(images: Sequence[Path | str]) -> tuple[list[int], list[float]]:
         border = np.median(np.asarray(image)[:, [0, -1]], (0, 1)).astype(int)
         pixels = np.array(ImageOps.pad(image, (28, 28), color=tuple(border.tolist())))
         with torch.no_grad():
-            chance, digit = (
-                model(torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255).softmax(1).max(1)
-            )
+            logits = model(torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255)
+        chance, digit = logits.softmax(1).max(1)
         digits.append(int(digit))
         chances.append(float(chance))
     return digits, chances

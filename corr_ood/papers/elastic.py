@@ -16,9 +16,8 @@ from .colored_mnist import _variant, _whole_data
 
 # %% ../../nbs/47a_papers.elastic.ipynb #c86e3d96
 def _declare(preset: str) -> list[Run]:
-    width, switch, steps = {"smoke": (8, 2, 4), "cpu": (32, 100, 200), "paper": (256, 100, 501)}[
-        preset
-    ]
+    sizes = {"smoke": (8, 2, 4), "cpu": (32, 100, 200), "paper": (256, 100, 501)}
+    width, switch, steps = sizes[preset]
     runs = []
     for train, noise in product([(0.1, 0.2), (0.8, 0.9)], (0.25, 0.5)):
         data = Spec("colored_mnist", train=train, noise=noise)

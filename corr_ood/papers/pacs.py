@@ -38,16 +38,8 @@ def _protocols(name: str, preset: str) -> dict[str, Run]:
         head, adam = Spec("mlp", hidden=[], standardize=True), Spec("adam", lr=3e-3)
         run = Run(Spec(name), head, (), 200, 32, adam, Cosine(200), eval_every=50, keep=None)
         return {k: replace(run, data=Spec(name, backbone=v)) for k, v in backbones.items()}
-    run = Run(
-        Spec(name),
-        Spec("FineTuned"),
-        (),
-        5001,
-        32,
-        Spec("adam", lr=5e-5),
-        eval_every=300,
-        keep=None,
-    )
+    adam = Spec("adam", lr=5e-5)
+    run = Run(Spec(name), Spec("FineTuned"), (), 5001, 32, adam, eval_every=300, keep=None)
     if preset == "smoke":
         data, model = Spec(name, size=32, sample=4), Spec("FineTuned", pretrained=False)
         run = replace(run, data=data, model=model, steps=2, batch_size=2)
