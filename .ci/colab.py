@@ -55,9 +55,9 @@ def runnable(root: Path) -> dict[Path, Any]:
 def with_install_cell(notebook: Any, address: str) -> str:
     "The notebook's text, with the install cell just below its title."
     source = INSTALL_CELL.replace("ADDRESS", address).splitlines(keepends=True)
-    cell = {"cell_type": "code", "id": "install", "execution_count": None, "metadata": {}}
+    blank: Any = {"cell_type": "code", "id": "install", "execution_count": None, "metadata": {}}
     title, *rest = (cell for cell in notebook["cells"] if cell["id"] != "install")
-    cells = [title, {**cell, "outputs": [], "source": source}, *rest]
+    cells = [title, {**blank, "outputs": [], "source": source}, *rest]
     text = json.dumps({**notebook, "cells": cells}, indent=1, sort_keys=True, ensure_ascii=False)
     return text + "\n"
 

@@ -69,14 +69,16 @@ function chart(title, n, bars, levels) {
   return `<svg viewBox="0 0 324 240" role="img" aria-label="${title}">${parts.join("")}</svg>`;
 }
 
+const keyed = ({ name, colour }) => `<span style="color: ${colour}">■</span>&nbsp;${name}`;
+
 function valueTable(risks, results) {
   const cells = (values, digits) => values.map((v) => `<td>${(v + 1e-9).toFixed(digits)}</td>`);
-  const rows = results.map(({ name, colour, value, weights }) => {
-    const label = `<th><span style="color: ${colour}">■</span> ${name}</th>`;
-    return `<tr>${[label, ...cells([value], 3), ...cells(weights, 2)].join("")}</tr>`;
+  const rows = results.map((result) => {
+    const numbers = [...cells([result.value], 3), ...cells(result.weights, 2)];
+    return `<tr><th>${keyed(result)}</th>${numbers.join("")}</tr>`;
   });
   const heads = risks.map((_, i) => `<th>q<sub>${i + 1}</sub></th>`).join("");
-  return `<table class="table"><tr><th></th><th>value</th>${heads}</tr>${rows.join("")}</table>`;
+  return `<table class="table table-sm"><tr><th></th><th>value</th>${heads}</tr>${rows.join("")}</table>`;
 }
 
 function verdict([ball, simplex, both]) {
@@ -111,5 +113,6 @@ function draw(form) {
 }
 
 const explorer = document.getElementById("explorer");
+explorer.querySelector(".key").innerHTML = OBJECTIVES.map(keyed).join("&emsp;");
 explorer.addEventListener("input", () => draw(explorer));
 draw(explorer);

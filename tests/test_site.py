@@ -37,11 +37,10 @@ def is_broken(link, page):
     return bool(target.fragment) and not parsed(name).find(id=unquote(target.fragment))
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_links_lead_somewhere(name):
-    tags = parsed(name).select("[href], [src]")
-    links = {tag.get("href", tag.get("src")) for tag in tags}
-    assert len(links) > 50 and [link for link in links if is_broken(link, name)] == []
+def test_links_lead_somewhere():
+    for name in PAGES:
+        links = {tag.get("href", tag.get("src")) for tag in parsed(name).select("[href], [src]")}
+        assert len(links) > 50 and [link for link in links if is_broken(link, name)] == [], name
 
 
 def test_the_link_check_can_fail():
@@ -79,25 +78,28 @@ def address(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def browser():
+def tab():
+    "A phone-sized tab that can look up no host, and the list of what goes wrong in it."
     from playwright.sync_api import sync_playwright
 
-    program = shutil.which("chromium") or shutil.which("google-chrome")
+    program, faults = shutil.which("chromium") or shutil.which("google-chrome"), []
     assert program, "These tests need chromium or google-chrome on the PATH."
+    offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        browser = playwright.chromium.launch(executable_path=program, args=offline)
+        page = browser.new_page(viewport={"width": 375, "height": 700})
+        page.on("request", lambda r: "//127.0.0.1:" in r.url or faults.append(r.url))
+        page.on("response", lambda r: r.status >= 400 and faults.append(r.url))
+        page.on("pageerror", lambda error: faults.append(error))
+        yield page, faults
 
 
 @pytest.fixture
-def page(browser, address):
-    "A phone-sized tab. Any script error, missing file or outside request fails the test."
-    tab, faults = browser.new_page(viewport={"width": 375, "height": 700}), []
-    tab.route(lambda url: not url.startswith(address), lambda route: route.abort())
-    tab.on("requestfailed", lambda r: r.url.startswith(address) or faults.append(r.url))
-    tab.on("response", lambda response: response.status >= 400 and faults.append(response.url))
-    tab.on("pageerror", faults.append)
-    yield tab
-    tab.close()
+def page(tab):
+    "Any script error, missing file or outside request fails the test."
+    page, faults = tab
+    faults.clear()
+    yield page
     assert faults == []
 
 
@@ -111,7 +113,7 @@ PROSE = """() => {
 @pytest.mark.parametrize("name", PAGES)
 def test_a_page_renders_offline_and_fits_a_phone(page, address, name):
     page.goto(address + name)
-    assert page.locator(".math .katex").count() == len(parsed(name).select(".math"))
+    assert page.locator(".math .katex").count() == page.locator(".math").count()
     assert page.locator(".katex-error, .katex [style*='color:#cc0000']").count() == 0
     assert re.findall(RAW_TEX, page.evaluate(PROSE)) == []
     assert page.evaluate("document.documentElement.scrollWidth") <= 375

@@ -46,15 +46,13 @@ def _penalty(device: str, quick: bool) -> list[Timing]:
     return [Timing(work, "a loop over classes", ours, loop, target=10, checks=checks)]
 
 # %% ../../nbs/61_bench.parts.ipynb #068cfdf4
-def _random_images(count: int, per_domain: int) -> Domains:
-    "`count` domains and as many classes."
-
+def _random_images(domains: int, classes: int, per_domain: int) -> Domains:
     def split() -> Split:
         x = torch.randint(256, (per_domain, 3, 28, 28), dtype=torch.uint8)
-        return Split(x, torch.randint(count, (per_domain,)))
+        return Split(x, torch.randint(classes, (per_domain,)))
 
-    names = [str(i) for i in range(count)]
-    return Domains({name: {"train": split()} for name in names}, names)
+    sites = {str(domain): {"train": split()} for domain in range(domains)}
+    return Domains(sites, [str(label) for label in range(classes)])
 
 
 def _stock_learner(dls: Any, model: nn.Module, methods: Sequence[Any], optimizer: Any) -> Any:
@@ -74,20 +72,25 @@ def _fitter(data: Domains, network: Spec, method: str, device: str) -> Callable[
 
 # %% ../../nbs/61_bench.parts.ipynb #bf99ddbc
 _METHODS = ("CorrelationPenalty", "GroupDRO", "VREx", "MMREx", "RVP", "Elastic", "IRM")
+_SMALL, _LARGE = Spec("digit_net"), Spec("resnet", depth=20, batch_norm=True)
+# The network's name and spec, domains, classes, steps in one fit, and rounds.
+_CASES = [
+    ("digit_net", _SMALL, 2, 2, 4, 50),
+    ("digit_net", _SMALL, 1000, 1000, 1, 30),
+    ("ResNet-20", _LARGE, 2, 2, 1, 30),
+    ("ResNet-20", _LARGE, 128, 1000, 1, 30),
+]
 
 
 def _steps(device: str, quick: bool) -> list[Timing]:
-    small, large = ("digit_net", Spec("digit_net")), ("ResNet-20", Spec("resnet", depth=20))
-    # The network, its domains, the steps in one fit, and the rounds.
-    cases = [(small, 2, 4, 60), (small, 1000, 1, 30), (large, 2, 1, 40), (large, 1000, 1, 9)]
     timings = []
-    for (name, network), count, steps, rounds in [(small, 2, 1, 1)] if quick else cases:
-        data = _random_images(count, steps * max(128 // count, 1))
+    for name, network, domains, classes, steps, rounds in _CASES[:1] if quick else _CASES:
+        data = _random_images(domains, classes, steps * max(128 // domains, 1))
         jobs = {method: _fitter(data, network, method, device) for method in ("", *_METHODS)}
-        fits = take_turns(jobs, rounds, device).values()
+        fits = take_turns(jobs, 1 if quick else rounds, device).values()
         erm, *others = ([seconds / steps for seconds in times] for times in fits)
         for method, ours in zip(_METHODS, others, strict=True):
-            work = f"Step with {method}: {name}, {count:,} domains and classes"
+            work = f"Step with {method}: {name}, {domains:,} domains, {classes:,} classes"
             timings.append(Timing(work, "the same step with ERM", ours, erm, target=1 / 1.05))
     return timings
 
@@ -107,6 +110,6 @@ def _attack(device: str, quick: bool) -> list[Timing]:
 
     found, theirs = (job() for job in jobs(1, start=False).values())
     checks = {"largest difference after a step": float((found - theirs).abs().max())}
-    ours, peer = take_turns(jobs(10, start=True), 1 if quick else 60, device).values()
+    ours, peer = take_turns(jobs(10, start=True), 1 if quick else 100, device).values()
     work, against = "PGD, ten steps on 64 digits", f"torchattacks {torchattacks.__version__}"
     return [Timing(work, against, ours, peer, target=1, checks=checks)]

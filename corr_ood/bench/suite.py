@@ -57,9 +57,12 @@ def _measured(name: str, device: str | None, quick: bool) -> dict[str, Any]:
     import torch
 
     from corr_ood.experiment.checkpoint import _environment
+    from corr_ood.experiment.workers import _tune_process
     from corr_ood.models.tools import pick_device
 
     where, section = pick_device(device), pkgutil.resolve_name(f"corr_ood.bench.{_SECTIONS[name]}")
+    if name in ("steps", "run"):
+        _tune_process()
     torch.manual_seed(0)
     return asdict(Benchmark(name, section(str(where), quick), _environment(where), quick))
 

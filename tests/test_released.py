@@ -1,0 +1,36 @@
+"Files that earlier releases wrote still open. Never regenerate them: add a folder per format."
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from corr_ood import all as ood
+
+FOLDERS = sorted(Path(__file__).with_name("released").iterdir())
+pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def test_a_finished_run_gives_back_its_records_and_model(folder):
+    done, unfinished = ood.read_runs(folder / "runs")
+    assert (done.status, unfinished.status) == ("done", "missing")
+    run = ood.Run.from_json(done.run)
+    score = ood.evaluate(ood.load_model(folder / "runs" / run.id), run.data.build()["0.9"]["test"])
+    assert score["loss"] == pytest.approx(done.scores["0.9"]["test"]["loss"][-1], abs=1e-5)
+
+
+def test_an_unfinished_run_resumes_to_the_same_end(folder, tmp_path, capsys):
+    copy = shutil.copytree(folder / "runs", tmp_path / "copy")
+    run = ood.Run.from_json(json.loads((copy / "plan.json").read_bytes())["runs"][1])
+    resumed, whole = ood.execute(run, copy, "cpu"), ood.execute(run, tmp_path / "new", "cpu")
+    assert "from step 3" in capsys.readouterr().err
+    assert resumed.logs["loss"] == pytest.approx(whole.logs["loss"], abs=1e-5)
+
+
+def test_a_saved_model_predicts_as_it_did(folder):
+    then = pd.read_csv(folder / "predictions.csv")
+    now = ood.predict(folder / "model", then[["dose", "ward"]])
+    assert now.prediction.tolist() == then.prediction.tolist()
+    assert now.p_yes.tolist() == pytest.approx(then.p_yes.tolist(), abs=1e-5)
