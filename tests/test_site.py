@@ -19,7 +19,7 @@ pytestmark = pytest.mark.site
 SITE = ROOT / "_docs"
 SOURCES = sorted([*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/*.qmd")])
 PAGES = [re.sub(r"^\d+[a-z]?_", "", f"{path.stem}.html") for path in SOURCES]
-RAW_TEX = r"\$\S[^$]*\$|\\[a-zA-Z]{2,}|\\[(\[]"
+UNRENDERED = r"\$\S[^$]*\$|\\[a-zA-Z]{2,}|\\[(\[]|\]\(\S+\)|:::"  # TeX, or Markdown
 
 
 @cache
@@ -115,7 +115,7 @@ def test_a_page_renders_offline_and_fits_a_phone(page, address, name):
     page.goto(address + name)
     assert page.locator(".math .katex").count() == page.locator(".math").count()
     assert page.locator(".katex-error, .katex [style*='color:#cc0000']").count() == 0
-    assert re.findall(RAW_TEX, page.evaluate(PROSE)) == []
+    assert re.findall(UNRENDERED, page.evaluate(PROSE)) == []
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
 

@@ -28,10 +28,8 @@ def _python(*arguments: str) -> None:
 
 def _commands(device: str, quick: bool) -> list[Timing]:
     largest = max(EXPERIMENTS, key=lambda name: len(EXPERIMENTS[name].runs("cpu")))
-    limits, script = (
-        {"--help": 0.3, f"report {largest}": 2.0},
-        "from corr_ood.cli import main; main()",
-    )
+    limits = {"--help": 0.3, f"report {largest}": 2.0}
+    script = "import sys; from corr_ood.cli import main; sys.exit(main())"
     jobs = {words: partial(_python, "-c", script, *words.split()) for words in limits}
     times = take_turns({**jobs, "idle": partial(_python, "-c", "pass")}, 1 if quick else 15)
     return [

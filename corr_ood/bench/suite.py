@@ -86,7 +86,7 @@ def benchmark(
     except InputError as error:
         return Benchmark(name, quick=quick, error=str(error))
 
-
+# %% ../../nbs/65_bench.suite.ipynb #b97efb45
 def _shipped(kind: str) -> Path:
     return Path(corr_ood.__file__).parent / "results" / "speed" / kind
 

@@ -48,19 +48,23 @@ class Timing:
         return None if self.target is None else self.speedup >= self.target
 
 # %% ../../nbs/60_bench.timing.ipynb #93c6978e
+def _finish(device: str) -> None:
+    import torch
+
+    wait = torch.get_device_module(device).synchronize
+    wait() if device.startswith("mps") else wait(device)
+
+
 def take_turns(
     jobs: Mapping[str, Callable[[], Any]], rounds: int, device: str = "cpu"
 ) -> dict[str, list[float]]:
     "The seconds that each job took in each round."
-    import torch
-
-    wait = torch.get_device_module(device).synchronize
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
     for turn in range(rounds + 1):
         for name in list(jobs)[:: -1 if turn % 2 else 1]:
             started = time.perf_counter()
             jobs[name]()
-            wait() if device.startswith("mps") else wait(device)
+            _finish(device)
             seconds[name].append(time.perf_counter() - started)
     return {name: times[1:] for name, times in seconds.items()}
 
@@ -72,15 +76,19 @@ class _Outcome:
     megabytes: float | None
 
 
+def _peak_megabytes() -> float | None:
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return round(int(peak[1]) * 1024e-6) if peak else None
+
+
 def _serve() -> None:
     "Run the job that `_alone` sent, and print its answer as the last line."
     try:
         answer = {"value": pickle.load(sys.stdin.buffer)()}
     except InputError as error:
         answer = {"error": str(error)}
-    status = Path("/proc/self/status")
-    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
-    print("\n" + json.dumps({**answer, "megabytes": peak and round(int(peak[1]) * 1024e-6)}))
+    print("\n" + json.dumps({**answer, "megabytes": _peak_megabytes()}))
 
 
 def _alone(job: Callable[[], Any]) -> _Outcome:

@@ -6,18 +6,22 @@
 __all__ = []
 
 # %% ../../nbs/62_bench.training.ipynb #5849ce10
-from collections.abc import Callable
+import multiprocessing
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from statistics import median
+from multiprocessing.connection import Connection
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import cloudpickle
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from .timing import Timing, _alone, take_turns
+from .timing import Timing, _alone, _finish, _peak_megabytes, take_turns
 from ..data.colored import cmnist, colored_mnist
 from ..experiment.run import Run, Spec
 from ..experiment.store import Result
@@ -87,9 +91,34 @@ def _our_resnet_step(depth: int, device: str) -> Callable[[], None]:
     run = Run(data, model, [penalty], steps=1, batch_size=128, optimizer=adam)
     return partial(_fit, _build_learner(run, *_load_data(run), torch.device(device)), 0)
 
-# %% ../../nbs/62_bench.training.ipynb #5c6416cf
-def _step_seconds(build: Callable[[int, str], Any], depth: int, steps: int, device: str) -> float:
-    return median(take_turns({"step": build(depth, device)}, steps, device)["step"])
+# %% ../../nbs/62_bench.training.ipynb #6949d183
+def _step_on_request(build: bytes, device: str, pipe: Connection) -> None:
+    step = pickle.loads(build)()  # packed by `_apart`
+    while pipe.recv():
+        step()
+        _finish(device)
+        pipe.send(_peak_megabytes())
+
+
+@contextmanager
+def _apart(build: Callable[[], Any], device: str) -> Iterator[Callable[[], Any]]:
+    "Yield a function that takes one step in another process, and returns its peak memory."
+    context = multiprocessing.get_context("spawn")
+    here, there = context.Pipe()
+    arguments = cloudpickle.dumps(build), device, there
+    process = context.Process(target=_step_on_request, args=arguments)
+    process.start()
+    there.close()  # so that its death is an error here, and not an endless wait
+
+    def step() -> Any:
+        here.send(True)
+        return here.recv()
+
+    try:
+        yield step
+    finally:
+        process.kill()
+        process.join()
 
 
 def _resnet(
@@ -98,11 +127,11 @@ def _resnet(
     baseline: Callable[[int, str], Callable[[], None]] = _plain_resnet_step,
     against: str = "the same network in plain torch",
 ) -> list[Timing]:
-    depth, steps, rounds = (8, 1, 1) if quick else (56, 7, 5)
-    sides = [partial(_step_seconds, b, depth, steps, device) for b in (_our_resnet_step, baseline)]
-    turns = list(zip(*(map(_alone, sides) for _ in range(rounds)), strict=True))
-    ours, theirs = ([outcome.value for outcome in side] for side in turns)
-    work, peaks = f"ResNet-{depth} step with the penalty", [side[-1].megabytes for side in turns]
+    depth, rounds = (8, 1) if quick else (56, 40)
+    builders = [partial(build, depth, device) for build in (_our_resnet_step, baseline)]
+    with _apart(builders[0], device) as our_step, _apart(builders[1], device) as their_step:
+        ours, theirs = take_turns({"ours": our_step, "theirs": their_step}, rounds).values()
+        work, peaks = f"ResNet-{depth} step with the penalty", [our_step(), their_step()]
     return [Timing(work, against, ours, theirs, target=1.5, megabytes=peaks)]
 
 # %% ../../nbs/62_bench.training.ipynb #adbbeddb
@@ -115,10 +144,8 @@ def _published_irm(digits: str, steps: int, device: str) -> float:
     model = mlp(392, 1, [390, 390], xavier=True).to(device)
     optimizer = torch.optim.Adam(model.parameters(), 4.9e-4)
     for step in range(steps):
-        scale, weight = (
-            torch.ones((), device=device, requires_grad=True),
-            1 if step < 190 else 91_257,
-        )
+        scale = torch.ones((), device=device, requires_grad=True)
+        weight = 1 if step < 190 else 91_257
         loss = 1.1e-3 * torch.stack([p.square().sum() for p in model.parameters()]).sum()
         for x, y in whole.values():
             risk = F.binary_cross_entropy_with_logits(scale * model(x)[:, 0], y)

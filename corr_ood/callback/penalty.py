@@ -152,7 +152,7 @@ class IRM(PenaltyCallback):
         (slopes,) = torch.autograd.grad(losses.sum(), scale, create_graph=True)
         return irm_from_slopes(slopes.flatten(), batch_domain(learn), self.split)
 
-# %% ../../nbs/24_callback.penalty.ipynb #7b238686
+# %% ../../nbs/24_callback.penalty.ipynb #ac6b9877
 class CLP(PenaltyCallback):
     "Penalise the `clean_logit_pairing` of the outputs."
 
@@ -162,7 +162,7 @@ class CLP(PenaltyCallback):
     def penalty(self) -> Tensor:
         return clean_logit_pairing(_at_least_float32(self.learn.pred))
 
-
+# %% ../../nbs/24_callback.penalty.ipynb #7b238686
 class ALP(PenaltyCallback):
     "Add the loss on `pgd_attack` inputs, and penalise their logits' distance from the clean ones."
 

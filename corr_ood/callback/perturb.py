@@ -29,7 +29,7 @@ class RandConv(PerturbCallback):
     def perturb(self, x: Tensor) -> Tensor:
         return rand_conv(x, self.sizes, self.weight)
 
-
+# %% ../../nbs/23_callback.perturb.ipynb #4dfaec9d
 class Repaint(PerturbCallback):
     "Pass a share `p` of the training digits through `repaint`."
 

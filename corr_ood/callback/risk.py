@@ -89,7 +89,7 @@ class RVP(_SpreadCallback):
             self.schedule = self.last_weight = rvp_lambda(len(risks), *self.rule)
         return rvp(risks, self.weight, self.smooth, self.bias)
 
-# %% ../../nbs/22_callback.risk.ipynb #d763d3a2
+# %% ../../nbs/22_callback.risk.ipynb #8bc3da09
 class MMREx(RiskCallback):
     "Train on the `mmrex` of the domain risks."
 
@@ -99,7 +99,7 @@ class MMREx(RiskCallback):
     def aggregate(self, risks: Tensor) -> Tensor:
         return mmrex(risks, self.weight)
 
-
+# %% ../../nbs/22_callback.risk.ipynb #d763d3a2
 class GroupDRO(RiskCallback):
     "Train on slowly moving adversarial weights, or on the largest risk if `exact`."
 

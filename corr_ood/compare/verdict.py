@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# %% ../../nbs/56_compare.verdict.ipynb #d147e06d
+# %% ../../nbs/56_compare.verdict.ipynb #c276f555
 @dataclass(frozen=True)
 class Gain:
     "One method's held-out advantage over ERM, in points."
@@ -28,7 +28,7 @@ class Gain:
     def wins(self) -> bool:
         return self.mean > self.margin and self.mean >= 1
 
-
+# %% ../../nbs/56_compare.verdict.ipynb #d147e06d
 def gains_over(
     baseline: Sequence[NDArray[Any]],  # Per domain, merits of shape (seeds, examples); 1 if correct
     rivals: Mapping[str, Sequence[NDArray[Any]]],

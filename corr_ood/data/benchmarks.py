@@ -110,7 +110,7 @@ def pacs(
     "PACS: `art_painting`, `cartoon`, `photo` and `sketch`."
     return _benchmark("PACS", seed, backbone, size, sample)
 
-
+# %% ../../nbs/18a_data.benchmarks.ipynb #b25556cd
 def vlcs(
     seed: int = 0, backbone: str | None = None, size: int = 224, sample: int | None = None
 ) -> Domains:

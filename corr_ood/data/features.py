@@ -74,7 +74,7 @@ def image_features(
         blobs = [cache.execute(query, [key]).fetchone()[0] for key in keys]
     return torch.from_numpy(np.stack([np.frombuffer(blob, "<f4") for blob in blobs]))
 
-
+# %% ../../nbs/18_data.features.ipynb #860a070f
 def with_features(
     domains: Domains,  # Whose inputs are `ImageFiles`
     backbone: str = "facebook/dinov2-small",

@@ -22,7 +22,7 @@ def cache_dir() -> Path:
 
     return Path(os.environ.get("CORR_OOD_CACHE") or pooch.os_cache("corr_ood")).expanduser()
 
-
+# %% ../../nbs/10_data.files.ipynb #908f2909
 def data_dir() -> Path:
     "The folder of data sets: `CORR_OOD_DATA`, or else `cache_dir`."
     return Path(os.environ.get("CORR_OOD_DATA") or cache_dir()).expanduser()
@@ -52,13 +52,13 @@ def atomic_path(path: Path) -> Iterator[Path]:
     finally:
         partial.unlink(missing_ok=True)
 
-# %% ../../nbs/10_data.files.ipynb #2a9931bb
+# %% ../../nbs/10_data.files.ipynb #ee7fa198
 def file_checksum(path: Path) -> str:
     "The SHA-256 of a file's content."
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-
+# %% ../../nbs/10_data.files.ipynb #2a9931bb
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     "Yield a temporary folder that becomes `path` if the block succeeds and nobody was quicker."

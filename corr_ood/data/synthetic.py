@@ -13,12 +13,12 @@ from .core import Domains, Split
 from ..errors import InputError
 from ..theory.correlation import sample_a, sample_b
 
-# %% ../../nbs/13a_data.synthetic.ipynb #55a6f113
+# %% ../../nbs/13a_data.synthetic.ipynb #975221b7
 def feature_biases(d: int = 500, seed: int = 0) -> Tensor:
     "The `p` of each feature of `synthetic`, in increasing order."
     return torch.rand(d, generator=torch.Generator().manual_seed(seed)).sort().values
 
-
+# %% ../../nbs/13a_data.synthetic.ipynb #55a6f113
 def synthetic(kind: str = "a", d: int = 500, n: int = 15_000, seed: int = 0) -> Domains:
     "Data set `a` (σ² = 1e-4) or `b` (σ² = 1e-3, k = 10), and a `fresh` sample of the same."
     if kind not in ("a", "b"):

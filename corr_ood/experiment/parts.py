@@ -36,7 +36,7 @@ def adam(
     kind = torch.optim.AdamW if decoupled else torch.optim.Adam
     return kind(_groups(model, first_layer_lr), lr, weight_decay=weight_decay, fused=True)
 
-
+# %% ../../nbs/32_experiment.parts.ipynb #1f2409fd
 def sgd(
     model: nn.Module,
     lr: float = 1e-2,

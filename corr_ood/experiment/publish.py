@@ -142,7 +142,7 @@ def matching(results: Sequence[Result], **wanted: Any) -> list[Result]:
 
     return list(filter(fits, results))
 
-
+# %% ../../nbs/38_experiment.publish.ipynb #787a97bc
 def accuracy_of(
     results: Sequence[Result], domain: str, rule: str = "validation", **wanted: Any
 ) -> float:

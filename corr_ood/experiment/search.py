@@ -46,12 +46,12 @@ def grid(base: Run, space: Mapping[str, Sequence[Any]]) -> list[Run]:
         runs.append(run)
     return runs
 
-# %% ../../nbs/34_experiment.search.ipynb #0eb56f8b
+# %% ../../nbs/34_experiment.search.ipynb #0ad2ba2b
 def log_uniform(low: float, high: float) -> Callable[[random.Random], float]:
     "A sampler that makes every order of magnitude between `low` and `high` equally likely."
     return lambda rng: float(f"{math.exp(rng.uniform(math.log(low), math.log(high))):.3g}")
 
-
+# %% ../../nbs/34_experiment.search.ipynb #0eb56f8b
 def random_search(
     base: Run,
     space: Mapping[str, Any],  # Path to a list of choices, or to a sampler such as `log_uniform`

@@ -70,7 +70,7 @@ def _tune_process() -> None:
     if sys.platform == "linux":
         # glibc returns large blocks to the kernel, which zeroes them again for the next step.
         with suppress(AttributeError):
-            ctypes.CDLL(None).mallopt(-1, 2**28)  # M_TRIM_THRESHOLD
+            ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
             ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
 
 

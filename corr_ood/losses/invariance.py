@@ -41,7 +41,7 @@ def irm_from_slopes(
         raise InputError("Split IRM needs at least two examples of each domain in a batch.")
     return halves.view(-1, 2).prod(1).mean()
 
-
+# %% ../../nbs/03_losses.invariance.ipynb #974e767d
 def irm_penalty(
     logits: Tensor,  # One domain's outputs, shape (B, K), (B, 1) or (B,)
     y: Tensor,

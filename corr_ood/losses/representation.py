@@ -17,7 +17,7 @@ def logit_pairing(a: Tensor, b: Tensor) -> Tensor:
         raise InputError(f"Cannot pair shapes {tuple(a.shape)} and {tuple(b.shape)}.")
     return (a - b).square().sum() / max(len(a), 1)
 
-
+# %% ../../nbs/04_losses.representation.ipynb #d1746bde
 def clean_logit_pairing(logits: Tensor) -> Tensor:
     "`logit_pairing` of a batch's two halves; zero for a batch of one."
     half = len(logits) // 2

@@ -100,7 +100,7 @@ def mmrex(
         raise InputError(f"alpha must be at least -1/n = {-1 / len(risks):.4g}; got {alpha}.")
     return risks.mean() + reach * excess
 
-
+# %% ../../nbs/02_losses.risk.ipynb #58cf3ac6
 def group_dro(risks: Tensor) -> Tensor:
     "The largest risk. Tied domains share the gradient."
     return mmrex(risks, 0)

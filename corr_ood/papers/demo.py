@@ -69,7 +69,7 @@ def demo_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
         row["in_distribution"] = 100 * sum(valid) / len(valid)
     return rows
 
-
+# %% ../../nbs/40_papers.demo.ipynb #4428893c
 def demo_table(results: Sequence[Result]) -> Table:
     "The demo's results, for people."
     rows = demo_rows(results)

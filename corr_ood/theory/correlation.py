@@ -33,7 +33,7 @@ def sample_a(p: Tensor, sigma2: float, n: int, seed: int = 0) -> tuple[Tensor, T
     y, heads, noise = _draws(_probabilities(p, sigma2), n, seed)
     return y.where(heads, -y) + sigma2**0.5 * noise, y[:, 0]
 
-
+# %% ../../nbs/06_theory.correlation.ipynb #06278cc3
 def sample_b(p: Tensor, sigma2: float, k: float, n: int, seed: int = 0) -> tuple[Tensor, Tensor]:
     "`n` inputs and ±1 labels from data set B."
     y, heads, noise = _draws(_probabilities(p, sigma2), n, seed)
@@ -45,7 +45,7 @@ def moments_a(p: Tensor, sigma2: float) -> tuple[Tensor, Tensor]:
     p = _probabilities(p, sigma2)
     return 2 * p - 1, sigma2 + 4 * p * (1 - p)
 
-
+# %% ../../nbs/06_theory.correlation.ipynb #759d9d6a
 def moments_b(p: Tensor, sigma2: float, k: float) -> tuple[Tensor, Tensor]:
     "Each feature's correlation `E[xy]` and variance within a class, in data set B."
     p = _probabilities(p, sigma2)
@@ -66,7 +66,7 @@ def optimal_weights_a(p: Tensor, sigma2: float, beta: float, lam: float) -> Tens
     "The weights that minimise the penalised squared error on data set A."
     return _optimum(*moments_a(p, sigma2), beta, lam)
 
-
+# %% ../../nbs/06_theory.correlation.ipynb #6f253b26
 def optimal_weights_b(p: Tensor, sigma2: float, k: float, beta: float, lam: float) -> Tensor:
     "The weights that minimise the penalised squared error on data set B."
     return _optimum(*moments_b(p, sigma2, k), beta, lam)

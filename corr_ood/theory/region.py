@@ -64,13 +64,13 @@ def alpha_threshold(risks: Tensor, rho: float) -> Tensor:
     n = len(risks)
     return -_standardised(risks).min() * math.sqrt(rho / n**3) - 1 / n
 
-
+# %% ../../nbs/08_theory.region.ipynb #cf94e2d6
 def rho_threshold(risks: Tensor, alpha: float) -> Tensor:
     "The largest `rho` at which the worst case is exactly RVP: C′, without the printed factor ½."
     n = len(risks)
     return n * (1 + n * alpha) ** 2 / _standardised(risks).min().square()
 
-# %% ../../nbs/08_theory.region.ipynb #db528f3d
+# %% ../../nbs/08_theory.region.ipynb #b9844633
 @dataclass(frozen=True)
 class Equivalence:
     "How MM-REx at one vector of risks translates to RVP."
@@ -80,14 +80,14 @@ class Equivalence:
     rho: float
     rho_high: float
 
-
+# %% ../../nbs/08_theory.region.ipynb #db528f3d
 def mmrex_as_rvp(risks: Tensor, alpha: float) -> Equivalence:
     "The RVP that equals `mmrex(risks, alpha)` at these risks, and Proposition 2's bounds."
     n, c = len(risks), 1 + len(risks) * alpha
     lam = c * float(_standardised(risks).max())
     return Equivalence(lam, float(rho_threshold(risks, alpha)), n * lam**2, n * (n - 1) * c**2)
 
-
+# %% ../../nbs/08_theory.region.ipynb #f996ea03
 def rvp_as_mmrex(risks: Tensor, lam: float) -> float:
     "The `alpha` at which MM-REx equals `rvp(risks, lam)` at these risks."
     return (lam / float(_standardised(risks).max()) - 1) / len(risks)
