@@ -42,6 +42,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'corr_ood.bench.suite._require_known': ('bench.suite.html#_require_known', 'corr_ood/bench/suite.py'),
                                       'corr_ood.bench.suite._shipped': ('bench.suite.html#_shipped', 'corr_ood/bench/suite.py'),
                                       'corr_ood.bench.suite._target': ('bench.suite.html#_target', 'corr_ood/bench/suite.py'),
+                                      'corr_ood.bench.suite._with_range': ('bench.suite.html#_with_range', 'corr_ood/bench/suite.py'),
                                       'corr_ood.bench.suite.benchmark': ('bench.suite.html#benchmark', 'corr_ood/bench/suite.py'),
                                       'corr_ood.bench.suite.benchmark_table': ( 'bench.suite.html#benchmark_table',
                                                                                 'corr_ood/bench/suite.py'),

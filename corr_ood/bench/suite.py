@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from typing import Any
 
 import corr_ood
@@ -105,6 +105,13 @@ def _ratio(speedup: float) -> str:
     return f"{speedup:.3g}× faster" if speedup > 1 else f"{1 / speedup:.3g}× as long"
 
 
+def _with_range(timing: Timing) -> str:
+    pairs = zip(timing.ours, timing.baseline, strict=True)
+    ratios = [b / t if timing.speedup > 1 else t / b for t, b in pairs]
+    middle = " ({0:.3g} to {2:.3g})".format(*quantiles(ratios)) if len(ratios) > 4 else ""
+    return _ratio(timing.speedup) + middle
+
+
 def _duration(seconds: Sequence[float]) -> str:
     typical = median(seconds)
     return f"{1000 * typical:.3g} ms" if typical < 0.9995 else f"{typical:,.{typical < 100:d}f} s"
@@ -124,7 +131,7 @@ def benchmark_table(records: Sequence[Benchmark]) -> Table:
     "One row per timing, with median times, and notes on the machine and on what did not run."
     rows = []
     for timing in (timing for record in records for timing in record.timings):
-        times = [_duration(timing.ours), _duration(timing.baseline), _ratio(timing.speedup)]
+        times = [_duration(timing.ours), _duration(timing.baseline), _with_range(timing)]
         peaks = " against ".join(f"{peak / 1000:.1f} GB" for peak in timing.megabytes if peak)
         rows.append([timing.work, timing.against, *times, _target(timing), peaks])
     notes = list(dict.fromkeys(_machine(r.environment) for r in records if r.timings))
