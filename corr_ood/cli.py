@@ -197,7 +197,7 @@ def _predict(args: argparse.Namespace) -> int:
 def _benchmark(args: argparse.Namespace) -> int:
     from dataclasses import asdict
 
-    from corr_ood.bench import suite
+    import corr_ood.bench.suite as suite
     from corr_ood.models.tools import pick_device
 
     suite._require_known(names := args.sections or suite.BENCHMARKS)

@@ -75,7 +75,9 @@ def test_a_read_only_data_folder_downloads_to_the_cache(server, data, monkeypatc
     assert obtain_file("file", [f"{server}/good"], CHECKSUM) == data.parent / "cache" / "file"
 
 
-@pytest.mark.parametrize("content", [b"", b"<html>Sign in</html>", gzip.compress(b"\0" * 99)[:-9]])
+@pytest.mark.parametrize(
+    "content", [b"", b"<html>Sign in</html>", gzip.compress(b"\0" * 99, mtime=0)[:-9]]
+)
 @pytest.mark.parametrize(
     "name, reader",
     [

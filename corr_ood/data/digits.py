@@ -121,7 +121,7 @@ def svhn() -> Split:
     with _reading(path):
         try:
             arrays = loadmat(path)
-        except MatReadError as error:
+        except (MatReadError, TypeError) as error:  # older SciPy raises the second
             raise ValueError(error) from error
         x = torch.from_numpy(arrays["X"]).permute(3, 2, 0, 1).float()
         x = F.interpolate(x, 28, mode="bilinear", antialias=True).round().byte()
