@@ -24,8 +24,7 @@ def install(repository):
     if util.find_spec("corr_ood") is None:
         assert repository, "corr_ood is missing. Put its git address in this cell's last line."
         keep = filter(util.find_spec, ["torch", "torchvision", "fastai", "numpy", "pandas"])
-        wanted = [f"corr_ood[images] @ git+{repository}"]
-        wanted += [f"{name}=={metadata.version(name)}" for name in keep]
+        wanted = [f"git+{repository}", *(f"{name}=={metadata.version(name)}" for name in keep)]
         pip = subprocess.run([sys.executable, "-m", "pip", "install", *wanted], capture_output=True)
         assert pip.returncode == 0, pip.stderr.decode()
 
@@ -94,7 +93,7 @@ def write_site(root: Path, site: Path, address: str) -> None:
     for path, notebook in runnable(root).items():
         text = with_install_cell(notebook, address)
         if address:  # Colab cannot follow a relative link
-            text = re.sub(r"\]\(([\w.]+\.ipynb)", rf"]({colab_url(address, '')}\1", text)
+            text = re.sub(r"\]\((?:nbs/)?([\w.]+\.ipynb)", rf"]({colab_url(address, '')}\1", text)
         (site / "notebooks" / path.name).write_text(text, encoding="utf-8")
         page = site / re.sub(r"^\d+[a-z]?_", "", f"{path.stem}.html")  # as nbdev names it
         top, title, rest = page.read_text(encoding="utf-8").partition('id="title-block-header"')

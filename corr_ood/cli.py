@@ -342,7 +342,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"corr-ood: {error}")
         return 2
     except KeyboardInterrupt:
-        _say(f"corr-ood: interrupted. {resume}")
+        _say("corr-ood: interrupted." + f" {resume}" * (args.command is not _benchmark))
         return 130
     except BrokenPipeError:  # as in `corr-ood report ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

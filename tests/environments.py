@@ -14,10 +14,10 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parents[1]
 
 
-def declared(extra=None):
+def declared():
     settings = ConfigParser()
     settings.read(ROOT / "settings.ini", encoding="utf-8")
-    return settings["extras"][extra or "requirements"].strip().splitlines()
+    return settings["DEFAULT"]["requirements"].strip().splitlines()
 
 
 def closure(requirements):

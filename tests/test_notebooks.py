@@ -63,7 +63,7 @@ def test_the_switch_trains_on_the_drive_and_resumes(user, tmp_path):
 
 
 def test_the_first_cell_installs_the_package_and_replaces_nothing(built, colab, tmp_path):
-    bare = Environment(tmp_path / "env", [*declared(), *declared("images"), "ipykernel"])
+    bare = Environment(tmp_path / "env", [*declared(), "ipykernel"])
     bare.variables |= {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}  # pip reads 0 as yes
     listing = "python", "-m", "pip", "list", "--format=json"
     before = json.loads(bare.run(*listing, cwd=tmp_path).stdout)
@@ -71,6 +71,6 @@ def test_the_first_cell_installs_the_package_and_replaces_nothing(built, colab, 
         run([colab.INSTALL_CELL.replace("ADDRESS", "")], bare, tmp_path)
 
     install = colab.INSTALL_CELL.replace("ADDRESS", built["git"].removeprefix("git+"))
-    run([install, *sources(ROOT / "nbs" / "17_models.backbones.ipynb")], bare, tmp_path)
+    run([install, *sources(ROOT / "nbs" / "12_data.digits.ipynb")], bare, tmp_path)
     after = json.loads(bare.run(*listing, cwd=tmp_path).stdout)
     assert [p for p in after if p["name"].replace("-", "_") != "corr_ood"] == before != after

@@ -83,7 +83,7 @@ def benchmark(
     _require_known([name])
     try:
         return _parsed(**_alone(partial(_measured, name, device, quick)).value)
-    except InputError as error:
+    except (InputError, ChildProcessError) as error:
         return Benchmark(name, quick=quick, error=str(error))
 
 # %% ../../nbs/65_bench.suite.ipynb #b97efb45
