@@ -36,7 +36,7 @@ def _latex(text: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]|$~@{}])", r"\\\1", html.escape(_one_line(text), quote=False))
+    return re.sub(r"([\\`*_\[\]|$~@{}]|-(?=-))", r"\\\1", html.escape(_one_line(text), quote=False))
 
 
 def _csv(rows: Iterable[Sequence[object]]) -> str:
