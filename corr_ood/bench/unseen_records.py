@@ -7,14 +7,12 @@ __all__ = ['table_results']
 
 # %% ../../nbs/lib/bench/unseen_records.ipynb #dd260416
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean, geometric_mean
 from typing import Any
 
-import corr_ood
+from .records import shipped_records
 from ..compare.contest.verdict import Gain, is_ruled_out
 from ..errors import InputError
-from ..experiment.store import read_json
 from ..experiment.table import Table
 
 # %% ../../nbs/lib/bench/unseen_records.ipynb #26eb5b5a
@@ -62,11 +60,6 @@ class GroupRecord:
     weighted: float  # A logistic regression with the groups weighted equally
     pooled: float
 
-
-def shipped_table_records() -> Path:
-    "The folder of the records that come with the package."
-    return Path(corr_ood.__file__).parent / "results" / "unseen-sites"
-
 # %% ../../nbs/lib/bench/unseen_records.ipynb #962bc08b
 def _helped(stored: dict[str, Any]) -> str:
     gain = Gain(**{name: value for name, value in stored.items() if name != "wins"})
@@ -91,7 +84,7 @@ def _objectives(records: list[SiteRecord]) -> Table:
         ["table", "helped?", "best objective", "gain", "margin", "sites tested", "rows"], lines
     )
 
-
+# %% ../../nbs/lib/bench/unseen_records.ipynb #8a306fd3
 def _deployed(records: list[SiteRecord]) -> Table:
     lines = [
         [
@@ -114,7 +107,7 @@ def _deployed(records: list[SiteRecord]) -> Table:
     header = ["table", "error ratio", "recalibrated", "held-back sites", "in range", "saved model"]
     return Table(header, lines, notes)
 
-
+# %% ../../nbs/lib/bench/unseen_records.ipynb #cd7c0f99
 def _groups(records: list[GroupRecord]) -> Table:
     header = [
         "table",
@@ -133,15 +126,24 @@ def _groups(records: list[GroupRecord]) -> Table:
     )
 
 
+def _alarms(tables: dict[str, dict[str, list[int]]]) -> Table:
+    lines = [
+        [kind, *(str(sum(counts[kind][i] for counts in tables.values())) for i in (0, 1))]
+        for kind in next(iter(tables.values()))
+    ]
+    return Table(["new rows", "with a finding", "batches"], lines)
+
+# %% ../../nbs/lib/bench/unseen_records.ipynb #83492ad0
 def table_results(
-    what: str = "objectives",  # Or "deployed", for the held-back sites, or "attribute"
+    what: str = "objectives",  # Or "deployed", for the held-back sites, "attribute" or "drift"
 ) -> Table:
     "What `compare` did on the public tables that it was developed on, from the shipped records."
-    paths = sorted(shipped_table_records().glob("*.json"))
-    stored = [read_json(path, lambda record, environment: record) or {} for path in paths]
+    if what == "drift":
+        return _alarms(shipped_records("drift")["alarms"])
+    stored = shipped_records("unseen-sites").values()
     if what == "attribute":
         return _groups([GroupRecord(**record) for record in stored if "weighted" in record])
     if what not in ("objectives", "deployed"):
-        raise InputError(f"what must be objectives, deployed or attribute; got {what!r}.")
+        raise InputError(f"what must be objectives, deployed, attribute or drift; got {what!r}.")
     records = [SiteRecord(**record) for record in stored if "errors" in record]
     return _objectives(records) if what == "objectives" else _deployed(records)

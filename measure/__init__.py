@@ -1,0 +1,1 @@
+"Scripts that write the records behind the guides' figures. They are not installed."
