@@ -50,6 +50,9 @@ website:
         contents:
           - guides/which_method.ipynb
           - guides/own_table.ipynb
+          - guides/new_site.ipynb
+          - guides/audit.ipynb
+          - guides/public_tables.ipynb
           - guides/own_images.ipynb
           - guides/files.ipynb
       - section: Your training
