@@ -12,6 +12,8 @@ from typing import Any
 # %% ../../nbs/lib/experiment/legacy.ipynb #57c90700
 RELEASED_CALLS = {
     "fold_domains": "corr_ood.compare.folds:_fold",
+    "resnet": "resnet_2",
+    "resnet_1": "resnet",
     "shortcut_domains": "corr_ood.data.shortcuts:shortcut_domains",
     "site_domains": "corr_ood.data.sites:site_domains",
 }

@@ -69,7 +69,7 @@ class Clock(Machinery):
         learn.n_iter, learn.pct_train = self.total_steps, step / self.total_steps
         if self.factor:
             for group, rate in zip(learn.opt.opt.param_groups, self.rates, strict=True):
-                group["lr"] = rate * self.factor(step)
+                group["lr"] = rate * (self.factor(step) if group.get("scheduled", True) else 1)
 
 
 class _Follower(Machinery):

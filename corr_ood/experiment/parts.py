@@ -36,9 +36,13 @@ def adam(
     decoupled: bool = False,  # AdamW's decay, in place of an L2 term in the gradient
     first_layer_lr: float | None = None,  # A rate of its own for the first layer
     decay_biases: bool = True,  # If not, only matrices and kernels are decayed
+    schedule_first_layer: bool = True,  # If not, a run's `lr_schedule` leaves its rate alone
 ) -> torch.optim.Optimizer:
     "torch's Adam or AdamW."
     groups = _groups(model, first_layer_lr)
+    if not schedule_first_layer:
+        groups = _groups(model, lr if first_layer_lr is None else first_layer_lr)
+        groups[-1]["scheduled"] = False
     if not decay_biases:
         groups = [
             group | {"params": params, "weight_decay": weight_decay * decayed}

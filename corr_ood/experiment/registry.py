@@ -17,8 +17,8 @@ PARTS = {
     "callback.adjust": "LogitAdjust",
     "callback.penalty": "CLP CorrelationPenalty IRM L2Penalty VIB",
     "callback.perturb": "ALP InputNoise PGD RandConv Repaint",
-    "callback.probes": "FirstLayerProbe HoldFirstLayer RedrawFirstLayer ScoringProbe "
-    "SensitivityProbe",
+    "callback.probes": "DrawProbe FirstLayerProbe HoldFirstLayer RedrawFirstLayer "
+    "ScoringProbe SensitivityProbe",
     "callback.risk": "ERM Elastic GroupDRO MMREx RVP VREx",
     "callback.schedule": "Cosine Doubling Warmup",
     "compare.contest.folds": "fold_domains",
@@ -32,7 +32,7 @@ PARTS = {
     "data.synthetic": "feature_biases synthetic",
     "experiment.parts": "adam evaluate sgd squared_error",
     "models.backbones": "Backbone FineTuned",
-    "models.networks": "VariationalHead conv_net digit_net mlp resnet",
+    "models.networks": "VariationalHead conv_net digit_net mlp resnet resnet_1",
     "models.transfer": "shape_net",
 }
 _HOMES = {name: module for module, names in PARTS.items() for name in names.split()}
@@ -53,9 +53,14 @@ def stored_name(target: str | Callable[..., object]) -> str:
     return f"{module.replace('__mp_main__', '__main__')}:{name}"
 
 
+def part_name(stored: str) -> str:
+    "The inverse of `stored_name`."
+    return next((part for part, name in RELEASED_CALLS.items() if name == stored), stored)
+
+
 def find_part(name: str) -> object:
     "What a stored name stands for."
-    name = next((part for part, old in RELEASED_CALLS.items() if old == name), name)
+    name = part_name(name)
     if name in _HOMES:
         name = f"corr_ood.{_HOMES[name]}:{name}"
     elif ":" not in name:

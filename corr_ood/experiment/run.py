@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ..errors import InputError
-from .registry import find_part, stored_name
+from .registry import find_part, part_name, stored_name
 
 # %% ../../nbs/lib/experiment/run.ipynb #4b5ba915
 Stored: TypeAlias = dict[str, Any]  # A JSON object, whose keys depend on the file
@@ -52,7 +52,8 @@ def _to_json(value: object) -> object:
 
 def _from_json(value: object) -> Any:
     if isinstance(value, dict):
-        return Spec(value["call"], **{k: _from_json(v) for k, v in value["with"].items()})
+        options = {k: _from_json(v) for k, v in value["with"].items()}
+        return Spec(part_name(value["call"]), **options)
     return tuple(map(_from_json, value)) if isinstance(value, list) else value
 
 
@@ -89,7 +90,7 @@ class Spec:
 
     def replace(self, **options: object) -> "Spec":
         "The same call with some arguments changed."
-        return Spec(self._target or self.name, **{**self.options, **options})
+        return Spec(self._target or part_name(self.name), **{**self.options, **options})
 
     def build(self, **offered: object) -> Any:
         "Make the call, adding any of `offered` that the function names and the spec leaves open."

@@ -16,13 +16,13 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from .backbones import FineTuned
-from .networks import conv_net, digit_net, mlp, resnet
+from .networks import conv_net, digit_net, mlp, resnet, resnet_1
 from .transfer import shape_net
 
 # %% ../../nbs/lib/models/loading.ipynb #c221e9c9
 _NETWORKS: dict[str, Callable[..., nn.Module]] = {
-    part.__name__: part for part in (mlp, digit_net, resnet, conv_net, shape_net, FineTuned)
-}
+    part.__name__: part for part in (mlp, digit_net, conv_net, shape_net, FineTuned)
+} | {"resnet": resnet_1, "resnet_2": resnet}
 
 
 def require_known_backbone(name: object, allowed: str | None) -> None:

@@ -7,12 +7,13 @@ __all__ = ['mlp', 'VariationalHead', 'resnet', 'digit_net', 'conv_net']
 
 # %% ../../nbs/lib/models/networks.ipynb #6bc76cd0
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from .draws import AveragedDraws
 
 # %% ../../nbs/lib/models/networks.ipynb #8d2a7b75
 def fast_relu(inplace: bool = True) -> nn.Module:
@@ -69,13 +70,15 @@ class VariationalHead(nn.Module):
         return logits
 
 # %% ../../nbs/lib/models/networks.ipynb #9d7d50ed
+def _norm(channels: int, batch_norm: bool) -> nn.Module:
+    return nn.BatchNorm2d(channels) if batch_norm else nn.Identity()
+
+
 def _activation(channels: int, batch_norm: bool) -> nn.Sequential:
-    return nn.Sequential(
-        nn.BatchNorm2d(channels) if batch_norm else nn.Identity(), fast_relu(inplace=False)
-    )
+    return nn.Sequential(_norm(channels, batch_norm), fast_relu(inplace=False))
 
 
-class _Block(nn.Module):
+class _Residual(nn.Module):
     def __init__(self, n_in: int, n_out: int, batch_norm: bool) -> None:
         super().__init__()
         stride = n_out // n_in
@@ -85,11 +88,13 @@ class _Block(nn.Module):
             _activation(n_out, batch_norm),
             nn.Conv2d(n_out, n_out, 3, 1, 1, bias=False),
         )
-        self.project = nn.Conv2d(n_in, n_out, 1, stride, bias=False) if stride > 1 else None
+        self.shortcut = nn.Sequential()
+        if stride > 1:
+            project = nn.Conv2d(n_in, n_out, 1, stride, bias=False)
+            self.shortcut.extend([project, _norm(n_out, batch_norm)])
 
     def forward(self, x: Tensor) -> Tensor:
-        active = self.activate(x)
-        output: Tensor = self.branch(active) + (self.project(active) if self.project else x)
+        output: Tensor = self.branch(self.activate(x)) + self.shortcut(x)
         return output
 
 # %% ../../nbs/lib/models/networks.ipynb #ef379e8d
@@ -98,22 +103,71 @@ def resnet(
     depth: int = 56,  # 6n + 2
     batch_norm: bool = False,  # In the blocks, as in appendix C
     head_norm: bool = False,  # On the logits, as in the authors' code
-    variational: bool = False,  # End in a `VariationalHead`, for 28 x 28 inputs
-) -> nn.Sequential:
+    variational: bool = False,  # End in a `VariationalHead`
+    first_scale: float = 1.0,  # Multiplies the first layer's initial weights
+    draws: int = 1,  # With more than one, the network is wrapped in `AveragedDraws`
+) -> nn.Module:
     "The pre-activation ResNet of the first paper."
     if depth < 8 or depth % 6 != 2:
         raise InputError(f"depth must be 6n + 2, such as 8, 20 or 56; got {depth}.")
     widths = [16] + [width for width in (16, 32, 64) for _ in range(depth // 6)]
-    net = nn.Sequential(nn.Conv2d(3, 16, 3, bias=False))
-    net.extend(_Block(a, b, batch_norm) for a, b in zip(widths, widths[1:], strict=False))
+    first = nn.Conv2d(3, 16, 3, bias=False)
+    net = nn.Sequential(first, nn.BatchNorm2d(16)) if batch_norm else nn.Sequential(first)
+    net.extend(_Residual(a, b, batch_norm) for a, b in zip(widths, widths[1:], strict=False))
     for layer in net.modules():
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, mode="fan_out")
-    if variational:
-        net.extend([nn.Flatten(), VariationalHead(64 * 7 * 7, n_out, norm=head_norm)])
-    else:
-        net.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, n_out, bias=False)])
-    return net.append(nn.BatchNorm1d(n_out)) if head_norm else net
+    first.weight.data *= first_scale
+    head = (
+        VariationalHead(64, n_out, norm=head_norm) if variational else nn.Linear(64, n_out, False)
+    )
+    net.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), head])
+    net.extend([nn.BatchNorm1d(n_out)] if head_norm else [])
+    net.register_load_state_dict_pre_hook(_fit_to_weights)
+    return net if draws == 1 else AveragedDraws(net, draws)
+
+# %% ../../nbs/lib/models/networks.ipynb #398ccba4
+class _Block(nn.Module):  # an exported `Learner` finds the class by this name
+    def __init__(self, block: _Residual) -> None:
+        super().__init__()
+        self.activate, self.branch = block.activate, block.branch
+        self.project = next(iter(block.shortcut), None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        active = self.activate(x)
+        output: Tensor = self.branch(active) + (self.project(active) if self.project else x)
+        return output
+
+
+def _take_first_form(net: nn.Module) -> nn.Module:
+    assert isinstance(net, nn.Sequential)
+    if isinstance(net[1], nn.BatchNorm2d):
+        del net[1]
+    for place, layer in reversed(list(enumerate(net))):
+        if isinstance(layer, _Residual):
+            net[place] = _Block(layer)
+        elif isinstance(layer, VariationalHead) and isinstance(
+            net[place - 2], nn.AdaptiveAvgPool2d
+        ):
+            layer.code[0] = nn.Linear(64 * 7 * 7, 512, bias=False).to(layer.decode.weight)
+            del net[place - 2]
+    return net
+
+
+def _fit_to_weights(net: nn.Module, weights: Mapping[str, Tensor], prefix: str, *_: object) -> None:
+    if any(name.startswith(prefix) and name.endswith(".project.weight") for name in weights):
+        _take_first_form(net)
+
+
+def resnet_1(
+    n_out: int = 10,
+    depth: int = 56,
+    batch_norm: bool = False,
+    head_norm: bool = False,
+    variational: bool = False,
+) -> nn.Module:
+    "The network of the runs that store the name `resnet`."
+    return _take_first_form(resnet(n_out, depth, batch_norm, head_norm, variational))
 
 # %% ../../nbs/lib/models/networks.ipynb #10782edc
 def digit_net(
@@ -121,7 +175,8 @@ def digit_net(
     batch_norm: bool = False,  # In place of group normalisation
     variational: bool = False,  # End in a `VariationalHead`
     extra_layers: int = 0,  # Further convolutions at the end
-) -> nn.Sequential:
+    draws: int = 1,  # With more than one, the network is wrapped in `AveragedDraws`
+) -> nn.Module:
     "A small convolutional network for colour images of 28 x 28."
     if extra_layers < 0:
         raise InputError(f"extra_layers must be 0 or more; got {extra_layers}.")
@@ -133,7 +188,8 @@ def digit_net(
         norm = nn.BatchNorm2d(width, 1e-12) if batch_norm else nn.GroupNorm(4, width, 1e-12)
         net.extend([nn.Conv2d(n_in, width, 3, stride, padding, bias=False), norm, fast_relu()])
     head = VariationalHead(256, n_out) if variational else nn.Linear(256, n_out)
-    return net.extend([nn.Flatten(), head])
+    net.extend([nn.Flatten(), head])
+    return net if draws == 1 else AveragedDraws(net, draws)
 
 # %% ../../nbs/lib/models/networks.ipynb #3a0fd8e7
 def conv_net(
