@@ -17,6 +17,8 @@ from corr_ood.cli import _parser
 RELEASES = FIRST, SECOND = sorted(Path(__file__).with_name("released").iterdir())
 SURFACES = {r.name: json.loads((r / "surface.json").read_bytes()) for r in RELEASES}
 each_surface = pytest.mark.parametrize("surface", SURFACES.values(), ids=SURFACES)
+# The reference names these modules. Everything else is promised in `corr_ood.all` alone.
+NAMED = ("corr_ood.losses.", "corr_ood.theory.", "corr_ood.callback.", "corr_ood.cli")
 MODULES = [
     pytest.param(path, names, id=f"{release}-{path}")
     for release, surface in SURFACES.items()
@@ -55,7 +57,7 @@ def test_the_comparison_of_signatures_can_fail():
 
 @pytest.mark.parametrize(("path", "names"), MODULES)
 def test_a_module_keeps_its_names_and_arguments(path, names):
-    module = importlib.import_module(path)
+    module = importlib.import_module(path if path.startswith(NAMED) else "corr_ood.all")
     for name, then in names.items():
         now = parameters(reduce(getattr, name.split("."), module))
         assert not then or accepts_old_calls(then, now), f"{name}: {then} became {now}"
