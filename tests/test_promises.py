@@ -80,7 +80,10 @@ def test_commands_keep_their_flags(surface):
 @each_surface
 def test_a_part_keeps_the_name_that_run_ids_hash(surface):
     names = surface["names_in_runs"]
-    assert [ood.Spec(getattr(ood, name)).name for name in names] == names
+    changed = {"resnet": "resnet_2"}  # another network, whose runs must have other ids
+    assert [ood.Spec(getattr(ood, name)).name for name in names] == [
+        changed.get(name, name) for name in names
+    ]
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=SURFACES)
