@@ -7,43 +7,13 @@ __all__ = []
 
 # %% ../../nbs/lib/data/attributes.ipynb #aa26fff6
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-# %% ../../nbs/lib/data/attributes.ipynb #31d1f3a0
-Features = NDArray[np.floating[Any]]  # One row per example, on any scale
-Codes = NDArray[np.integer[Any]]  # Classes or looks, numbered from 0
-
-
-@dataclass(frozen=True)
-class _Head:
-    codes: Codes  # What its outputs stand for
-    weights: Features
-    bias: Features
-
-    def __call__(self, features: Features) -> Features:
-        return features @ self.weights.T + self.bias
-
-
-def _fit_head(
-    x: Features, target: Codes, groups: Codes, l2: float, scaler: StandardScaler
-) -> _Head:
-    "A logistic head for which all `groups` weigh the same."
-    codes = np.unique(target)
-    if len(codes) < 2:
-        return _Head(codes, np.zeros((len(codes), x.shape[1])), np.zeros(len(codes)))
-    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    is_pair = len(codes) == 2  # for which scikit-learn fits only the difference of two outputs
-    head = LogisticRegression(C=(1 if is_pair else 0.5) / l2, max_iter=1000)
-    head.fit(scaler.transform(x), target, 1 / (len(sizes) * sizes[group]))
-    outputs = np.array([[-0.5], [0.5]]) if is_pair else np.eye(len(codes))
-    weights = outputs @ head.coef_ / scaler.scale_
-    return _Head(codes, weights, outputs @ head.intercept_ - weights @ scaler.mean_)
+from ..models.heads import Codes, Features, Head, fit_head
 
 # %% ../../nbs/lib/data/attributes.ipynb #ce02e176
 class Margins(NamedTuple):
@@ -55,7 +25,7 @@ class Margins(NamedTuple):
 
 def class_margins(features: Features, y: Codes) -> Margins:
     "Margins under a head so weak that it learns only what is easiest to see."
-    head = _fit_head(features, y, y, 1, StandardScaler().fit(features))
+    head = fit_head(features, y, y, 1, StandardScaler().fit(features))
     scores, is_own = head(features), head.codes == y[:, None]
     others = np.where(is_own, -np.inf, scores)
     return Margins(scores[is_own] - others.max(1), head.codes[others.argmax(1)])
@@ -78,7 +48,7 @@ def labelling_order(features: Features, y: Codes, seed: int = 0) -> Codes:
 class Guesser:
     "Guesses each row's look from its features and its class."
 
-    head: _Head
+    head: Head
     log_priors: dict[int, Features]  # Of the looks, in each class
 
     def __call__(self, features: Features, y: Codes) -> Codes:
@@ -95,7 +65,7 @@ def fit_guesser(features: Features, y: Codes, attribute: Codes) -> Guesser:
     looks = attribute[known] if known.any() else np.zeros(1, int)
     groups = y[known] * (looks.max() + 1) + attribute[known]
     l2 = 0.03 * min(1, features.shape[1] / 768)  # few columns need larger weights to be as sure
-    head = _fit_head(features[known], looks, groups, l2, StandardScaler().fit(features))
+    head = fit_head(features[known], looks, groups, l2, StandardScaler().fit(features))
     chances = softmax(2 * head(features), 1)
     priors = {int(label): chances[y == label].mean(0) for label in np.unique(y)}
     return Guesser(head, {label: np.log(p + 1e-3) for label, p in priors.items()})

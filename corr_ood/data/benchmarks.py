@@ -14,13 +14,14 @@ import torch
 from sklearn.cluster import KMeans
 
 from .archives import find_set, root_below, unpacked
-from .attributes import Codes, Features, class_margins, fit_guesser, labelling_order
+from .attributes import class_margins, fit_guesser, labelling_order
 from .core import Domains, Split
 from .features import image_features, with_features
 from .files import data_dir, file_checksum, obtain_file
 from .images import image_folders
 from .streaming import ImageFiles
 from ..errors import InputError
+from ..models.heads import Codes, Features
 
 # %% ../../nbs/lib/data/benchmarks.ipynb #b6776307
 _PACS_URL = (
@@ -63,11 +64,16 @@ def _benchmark_root(name: str) -> Path:
 
 # %% ../../nbs/lib/data/benchmarks.ipynb #eb17fe4e
 _SIZES = {"PACS": 9991, "VLCS": 10_729}
+_Subset = tuple[int, int] | None
 
 
 def _benchmark(
-    name: str, seed: int, backbone: str | None, size: int, sample: int | None
+    name: str, seed: int, backbone: str | None, size: int, sample: int | None, subset: _Subset
 ) -> Domains:
+    if subset is not None and (sample is not None or np.shape(subset) != (2,) or min(subset) < 1):
+        raise InputError(
+            f"subset is two counts, such as (1000, 150), in place of sample: {subset}."
+        )
     root = _benchmark_root(name)
     data = image_folders(root, size, seed=seed)
     count = sum(len(split) for splits in data.values() for split in splits.values())
@@ -77,12 +83,14 @@ def _benchmark(
             f"{_SIZES[name]:,} in {_DOMAINS[name]} are expected. Replace it with the full set."
         )
     resample = "bicubic" if backbone else "bilinear"
+    most = dict(zip(("train", "valid"), subset or (sample, sample), strict=True))
 
-    def prepared(split: Split) -> Split:
-        files = ImageFiles(split.x.paths[:sample], size, resample, tolerant=name == "VLCS")
-        return Split(files, split.y[:sample])
+    def prepared(split: Split, rows: int | None) -> Split:
+        files = ImageFiles(split.x.paths[:rows], size, resample, tolerant=name == "VLCS")
+        return Split(files, split.y[:rows])
 
-    data = Domains({d: {n: prepared(s) for n, s in data[d].items()} for d in data}, data.classes)
+    kept = {d: {n: prepared(split, most[n]) for n, split in data[d].items()} for d in data}
+    data = Domains(kept, data.classes)
     return with_features(data, backbone) if backbone else data
 
 # %% ../../nbs/lib/data/benchmarks.ipynb #de107be6
@@ -91,9 +99,10 @@ def pacs(
     backbone: str | None = None,  # If given, inputs are its cached features in place of images
     size: int = 224,  # Side of the resized images, in pixels
     sample: int | None = None,  # Keep only this many images of each split
+    subset: tuple[int, int] | None = None,  # Or these many train and valid images, of a whole copy
 ) -> Domains:
     "PACS: `art_painting`, `cartoon`, `photo` and `sketch`."
-    return _benchmark("PACS", seed, backbone, size, sample)
+    return _benchmark("PACS", seed, backbone, size, sample, subset)
 
 # %% ../../nbs/lib/data/benchmarks.ipynb #b25556cd
 def vlcs(
@@ -101,9 +110,10 @@ def vlcs(
     backbone: str | None = None,  # If given, inputs are its cached features in place of images
     size: int = 224,  # Side of the resized images, in pixels
     sample: int | None = None,  # Keep only this many images of each split
+    subset: tuple[int, int] | None = None,  # Or these many train and valid images, of a whole copy
 ) -> Domains:
     "VLCS: `Caltech101`, `LabelMe`, `SUN09` and `VOC2007`."
-    return _benchmark("VLCS", seed, backbone, size, sample)
+    return _benchmark("VLCS", seed, backbone, size, sample, subset)
 
 # %% ../../nbs/lib/data/benchmarks.ipynb #9629319f
 _BIRDS = "waterbird_complete95_forest2water2"

@@ -65,6 +65,35 @@ def _benchmark_runs(name: str, domains: Sequence[str], preset: str) -> list[Run]
                 runs.append(replace(run, setting=f"{backbone}, lambda {lam}"))
     return runs
 
+# %% ../../nbs/lib/papers/pacs.ipynb #fdd78be1
+def _fine_tuned_runs(domains: Sequence[str]) -> list[Run]:
+    base = Run(
+        Spec("pacs", size=112, subset=(1000, 150)),
+        Spec("FineTuned", backbone="timm/resnet18.tv_in1k"),
+        steps=100,
+        batch_size=10,
+        optimizer=Spec("adam", lr=1e-4),
+        lr_schedule=Cosine(100, rise=10),
+        eval_every=100,
+        keep=None,
+        setting="fine-tuned",
+    )
+    methods = {
+        "erm": [],
+        "rvp": [Spec("RVP", lam=1.132)],
+        "vrex": [Spec("VREx", beta=1)],
+        "coral": [Spec("CORAL", weight=1)],
+        "average": [Spec("AverageWeights", start=33)],
+        "groupdro": [Spec("GroupDRO", eta=0.01)],
+        "irm": [Spec("IRM", lam=1, split=True)],
+        "dann": [Spec("DANN", weight=1)],
+    }
+    return [
+        replace(base, methods=[Spec("HeadFirst"), *own], method=method, held_out=[domain])
+        for method, own in methods.items()
+        for domain in domains
+    ]
+
 
 def _batch_shape(run: Run) -> tuple[int, ...]:
     size, rows = run.data.options.get("size", 224), 3 * (run.batch_size or 1)
@@ -85,10 +114,16 @@ def domainbed_experiment(name: str, title: str, domains: Sequence[str]) -> Exper
     )
 
 # %% ../../nbs/lib/papers/pacs.ipynb #1befabb4
-PACS = domainbed_experiment(
-    "pacs",
-    "Risk Variance Penalization, Tables 1 and 2: five objectives on PACS",
-    ["art_painting", "cartoon", "photo", "sketch"],
+_STYLES = ["art_painting", "cartoon", "photo", "sketch"]
+_SHARED = domainbed_experiment(
+    "pacs", "Risk Variance Penalization, Tables 1 and 2: five objectives on PACS", _STYLES
+)
+PACS = replace(
+    _SHARED,
+    declare=lambda preset: _SHARED.declare(preset) + _fine_tuned_runs(_STYLES) * (preset == "cpu"),
+    cpu_note=f"{_SHARED.cpu_note} The setting fine-tuned is scaled down too: a whole ResNet-18 at "
+    "112 pixels, 100 steps, 1,000 images a domain, one weight a method, scored at the last step.",
+    stage=lambda run: run.setting == "fine-tuned",
 )
 
 # %% ../../nbs/lib/papers/pacs.ipynb #d1883689
