@@ -29,7 +29,12 @@ def add_reading_options(parser: argparse.ArgumentParser, labelled: bool) -> None
             help="keep rows with no attribute, and guess theirs",
         )
         parser.add_argument(
-            "--unit", metavar="COLUMN", help="such as a patient, whose rows must stay together"
+            "--unit",
+            metavar="COLUMN",
+            help="whose rows must stay together; default: any patient ID",
+        )
+        parser.add_argument(
+            "--no-unit", dest="unit", action="store_const", const=False, help="rows are independent"
         )
         parser.add_argument(
             "--ordered", action="store_true", default=None, help="the domains are periods of time"

@@ -6,7 +6,6 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/checks/giveaways.ipynb #15c8ae6f
-import re
 import shlex
 from collections.abc import Iterator
 
@@ -18,6 +17,7 @@ from ..model.encoding import Indices, Matrix
 from ..read.inputs import Column
 from ..read.nouns import plural, site_noun
 from ..read.problem import Problem
+from ..read.units import fixed_by
 
 # %% ../../../nbs/lib/compare/checks/giveaways.ipynb #6e77769a
 def _bins(values: Matrix, column: Column) -> tuple[Indices, list[str]]:
@@ -102,32 +102,11 @@ def site_notes(problem: Problem, raw: Matrix) -> Iterator[str]:
     if len(telling) > 3:
         yield f"{len(telling) - 3} more column(s) differ as plainly between {plural(noun)}."
 
-# %% ../../../nbs/lib/compare/checks/giveaways.ipynb #95ddfef9
-_ID_NAME = re.compile(
-    r"(?:^|[^a-zA-Z])(?i:id|nbr|mrn|uid|pid|eid|subj|subject|patient|person|participant|customer"
-    r"|user|client)(?:[^a-zA-Z]*(?i:id|no|nr|num|number|code))?[^a-zA-Z]*$|[a-z]I[dD]$"
-)
-
-
-def _likeness(others: Matrix, first: Indices, second: Indices) -> Matrix:
-    "How alike pairs of rows are in each column, from 0 if no more than any two to 1 if the same."
-    return np.asarray(1 - np.mean((others[first] - others[second]) ** 2, 0) / (2 * others.var(0)))
-
-
-def _behaves_like_a_unit(values: NDArray[np.float64], others: Matrix) -> bool:
-    order = np.argsort(values, kind="stable")
-    same, others = np.diff(values[order]) == 0, others[:, others.var(0) > 0.01]
-    if same.sum() < 50:
-        return False
-    twins, neighbours = (_likeness(others, order[:-1][m], order[1:][m]) for m in (same, ~same))
-    return bool(((twins > 0.8) & (neighbours < 0.3)).sum() >= 2)
-
 # %% ../../../nbs/lib/compare/checks/giveaways.ipynb #260dac5c
 def identity_notes(problem: Problem, raw: Matrix) -> Iterator[str]:
     "A note for each column that looks like a running number or a patient's."
     rows = _some_rows(raw)
     sample, site = raw[rows, :200], problem.domain[rows]
-    ranks = pd.DataFrame(sample[:, :30]).rank(pct=True).fillna(0.5).to_numpy(np.float32)
     whole = np.flatnonzero((np.nan_to_num(sample) % 1 == 0).all(0))
     inputs = [(problem.columns[i]["name"], int(i), sample[:, i].astype(float)) for i in whole]
     left_out = [
@@ -135,19 +114,18 @@ def identity_notes(problem: Problem, raw: Matrix) -> Iterator[str]:
     ]
     for name, place, values in [*inputs, *left_out]:
         known = ~np.isnan(values)
-        distinct, named = np.unique(values[known]), bool(_ID_NAME.search(name))
-        if len(distinct) < max(20, len(rows) / 500):
+        if len(distinct := np.unique(values[known])) < max(20, len(rows) / 500):
             continue
         in_sites = len(np.unique(values[known] + 1j * site[known]))
         if in_sites >= 0.99 * known.sum() and (place >= 0 or len(distinct) == in_sites):
-            if place >= 0 and (named or np.ptp(distinct) < 2 * len(raw)):
+            if place >= 0 and np.ptp(distinct) < 2 * len(raw):
                 yield (
                     f"Column '{name}' looks like a running number, and is an input. If it is one, "
                     "name it in ignore, or in unit if the same number is the same person."
                 )
         elif problem.unit is None:
-            others = ranks[known][:, np.arange(ranks.shape[1]) != place]
-            if named or _behaves_like_a_unit(values[known], others):
+            others = pd.DataFrame(sample[known, :30]).drop(columns=place, errors="ignore")
+            if fixed_by(name, values[known], others).sum() >= 2:
                 flag = ("--unit=" if name.startswith("-") else "--unit ") + shlex.quote(name)
                 yield (
                     f"Column '{name}' looks like a unit, such as a patient, with several rows. If "

@@ -28,6 +28,7 @@ from .pictures import survey_images
 from .roles import Given, Roles, find_roles, read_outcomes
 from .sheets import Reading
 from .sources import as_grid, image_column, image_paths
+from .units import find_unit, row_ids
 from ...data.decoding import PixelRange
 from ...errors import InputError
 
@@ -100,6 +101,7 @@ def _with_inputs(
 ) -> Problem:
     if idle := sorted(codes & unused, key=str):
         add_note(f"categorical has no effect on '{idle[0]}', which is not an input.")
+    unused = {*unused, *row_ids(reader.grid, {*unused, *codes}, problem.domain)}
     names = [name for name in reader.grid.columns if name not in unused]
     raw, columns, identifiers = raw_matrix(reader, names, codes, exact)
     width = sum(min(len(column["levels"] or [0]), 100) for column in columns)
@@ -116,9 +118,12 @@ def _with_images(problem: Problem, paths: list[Path], given: Sequence[float] | N
     return replace(problem, images=paths, pixel_range=survey_images(domains, given))
 
 
-def _with_units(problem: Problem, reader: Reader, name: str | None) -> Problem:
-    if name is None:
-        return problem
+def _with_found_unit(problem: Problem, reader: Reader, taken: set[str | None]) -> Problem:
+    found = find_unit(reader.grid, taken, reader.reading.missing, problem.domain)
+    return replace(problem, unit_name=found[0], unit=found[1]) if found else problem
+
+
+def _with_units(problem: Problem, reader: Reader, name: str) -> Problem:
     codes, gaps = unit_codes(reader.grid.columns[name], reader.reading.missing)
     if gaps:
         add_note(f"{gaps} row(s) have no '{name}', and each is taken for a unit of its own.")
@@ -199,14 +204,14 @@ def read_problem(
     sheet: str | None = None,  # The sheet of a workbook, or the file within a zip file
     exact_labels: bool = False,  # Keep names and categories apart that differ only in case
     attribute: str | ArrayLike | None = None,  # A column whose groups must all be served
-    unit: str | ArrayLike | None = None,  # A column, such as a patient, whose rows stay together
+    unit: str | ArrayLike | None = None,  # Whose rows stay together; found unless `False`
     ordered: bool = False,  # The domains are periods, in the order of their values
     layout: str | None = None,  # What the levels of a folder are, such as "domain/*/class"
     pixel_range: Sequence[float] | None = None,  # Black and white of 16-bit or float images
     guess_attribute: bool = False,  # Keep the rows that have no attribute, for it to be guessed
 ) -> Problem:
     "Read a table, an image folder, arrays or datasets."
-    given = [target, domain, attribute, unit]
+    given = [target, domain, attribute, None if unit is False else unit]
     expect = [name for name in (*given, image) if isinstance(name, str)]
     reading = Reading(expect, encoding, sheet, decimal, as_list(missing), layout)
     with _noting() as notes:
@@ -218,13 +223,17 @@ def read_problem(
         problem = _labelled(reader, roles, given, task, exact_labels, guess_attribute)
         if ordered:
             problem = _in_order(problem, data, domain)
-        problem = _with_units(problem, reader, roles.unit)
+        codes = set() if pictured else set(map(grid.find, as_list(categorical)))
+        if roles.unit:
+            problem = _with_units(problem, reader, roles.unit)
+        elif unit is None:
+            problem = _with_found_unit(problem, reader, {*roles, *codes, image})
+            unused.add(problem.unit_name)
         if pictured:
             _note_idle("categorical", bool(as_list(categorical)), "images")
             problem = _with_images(problem, _image_files(reader.grid, image, unused), pixel_range)
         else:
             _note_idle("pixel_range", pixel_range is not None, "a table")
-            codes = set(map(grid.find, as_list(categorical)))
             problem = _with_inputs(problem, reader, unused, codes, exact_labels)
     del grid, reader
     pa.default_memory_pool().release_unused()  # the text is several times larger than the numbers
