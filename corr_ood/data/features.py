@@ -9,14 +9,15 @@ __all__ = ['image_features', 'with_features']
 import hashlib
 import sqlite3
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .core import Domains, Split
@@ -117,17 +118,40 @@ def _forward(model: Backbone, x: Tensor, dtype: torch.dtype) -> Tensor:
             return vectors
     return cast(Tensor, model(x))
 
+# %% ../../nbs/lib/data/features.ipynb #5a7985ec
+def cached_vectors(
+    names: Sequence[str],  # Of caches: new vectors go to the first, and the others serve too
+    keys: Sequence[str],  # One for each example
+    extract: Callable[[list[int]], Iterator[tuple[Sequence[int], NDArray[np.float32]]]],
+) -> NDArray[np.float32]:
+    "A vector for each key. `extract` is given the rows that lack one, and yields them in batches."
+    cache, blobs = _Cache(names[0]), dict[str, bytes]()
+    for name in names:
+        blobs |= _Cache(name).read([key for key in keys if key not in blobs])
+    if todo := {key: row for row, key in enumerate(keys) if key not in blobs}:
+        with progress_bars() as bars:
+            task = bars.add_task("Extracting features", total=len(todo))
+            for rows, vectors in extract(list(todo.values())):
+                pairs = zip(rows, vectors.astype("<f4"), strict=True)
+                cache.write(batch := {keys[row]: vector.tobytes() for row, vector in pairs})
+                blobs |= batch
+                bars.update(task, advance=len(batch))
+    try:
+        return np.stack([np.frombuffer(blobs[key], "<f4") for key in keys])
+    except (ValueError, TypeError) as error:
+        cause = f"{cache.path} is damaged. Delete it." if keys else "There are no examples."
+        raise InputError(cause) from error
+
 # %% ../../nbs/lib/data/features.ipynb #b71aa6c5
 def _extracted(
-    keys: list[str], files: ImageFiles, model: Backbone, device: torch.device, dtype: torch.dtype
-) -> Iterator[dict[str, bytes]]:
-    batch = 8 if device.type == "cpu" else 128
-    for start in range(0, len(keys), batch):
-        rows = range(start, min(start + batch, len(keys)))
-        x = files.load(rows)
+    files: ImageFiles, backbone: str, device: torch.device, dtype: torch.dtype, missing: list[int]
+) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
+    check_images([files.paths[row] for row in missing], files.tolerant)
+    model, batch = _frozen(backbone, device), 8 if device.type == "cpu" else 128
+    for start in range(0, len(missing), batch):
+        x = files.load(rows := missing[start : start + batch])
         x = x.contiguous() if device.type == "mps" else x  # channels-last is faulty there
-        vectors = _forward(model, x.to(device) / 255, dtype).cpu().numpy().astype("<f4")
-        yield {keys[row]: vector.tobytes() for row, vector in zip(rows, vectors, strict=True)}
+        yield rows, _forward(model, x.to(device) / 255, dtype).cpu().numpy()
 
 # %% ../../nbs/lib/data/features.ipynb #89853cc1
 def image_features(
@@ -139,26 +163,9 @@ def image_features(
     "One feature vector per file, extracting only those that the cache lacks."
     where, keys = pick_device(device or _DEVICE.get()), _image_keys(files)
     dtype = half_dtype(where) if half else torch.float32
-    cache = _Cache(_cache_name(backbone, files, dtype))
-    blobs = cache.read(keys)
-    if dtype != torch.float32:
-        exact = _Cache(_cache_name(backbone, files, torch.float32))
-        blobs |= exact.read([key for key in keys if key not in blobs])
-    if todo := {key: path for key, path in zip(keys, files.paths, strict=True) if key not in blobs}:
-        missing = files.with_paths(list(todo.values()))
-        check_images(missing.paths, missing.tolerant)
-        model = _frozen(backbone, where)
-        with progress_bars() as bars:
-            task = bars.add_task("Extracting features", total=len(todo))
-            for batch in _extracted(list(todo), missing, model, where, dtype):
-                cache.write(batch)
-                blobs |= batch
-                bars.update(task, advance=len(batch))
-    try:
-        return torch.from_numpy(np.stack([np.frombuffer(blobs[key], "<f4") for key in keys]))
-    except (ValueError, TypeError) as error:
-        cause = f"{cache.path} is damaged. Delete it." if keys else "There are no images."
-        raise InputError(cause) from error
+    names = [_cache_name(backbone, files, kind) for kind in dict.fromkeys([dtype, torch.float32])]
+    extract = partial(_extracted, files, backbone, where, dtype)
+    return torch.from_numpy(cached_vectors(names, keys, extract))
 
 # %% ../../nbs/lib/data/features.ipynb #860a070f
 def with_features(
