@@ -13,7 +13,6 @@ from typing import Any, ForwardRef, Literal, Union, Unpack, get_args, get_origin
 from fastcore.docments import docments
 
 NBS = Path(__file__).parents[1] / "nbs"
-RELEASES = NBS.parent / "tests" / "released"
 ENTRY = re.compile(r"\A### (\w+)$", re.MULTILINE)  # how a cell of a reference page opens one
 
 
@@ -140,26 +139,17 @@ def _members(target: Any) -> Iterator[str]:
             yield f"- `.{name}{call}`: {' '.join(member.__doc__.split())}"
 
 
-@cache
-def _released() -> list[tuple[str, str]]:
-    "The modules and names that tests/test_promises.py keeps working."
-    surfaces = (json.loads(path.read_bytes()) for path in sorted(RELEASES.glob("*/surface.json")))
-    return [
-        (module, name) for s in surfaces for module in s["modules"] for name in s["modules"][module]
-    ]
-
-
-def address(name: str, defined_in: str) -> str:
-    "Where to import a name from. Code may move, so only a module of a release will do."
-    modules = [module for module, offered in _released() if offered == name]
-    return defined_in if defined_in in modules else next(iter(modules), "corr_ood.all")
+def address(defined_in: str) -> str:
+    "Where to import a name from: its own module only where that loads less than everything."
+    light = defined_in.split(".")[1] in ("losses", "theory", "callback")
+    return defined_in if light else "corr_ood.all"
 
 
 def _origin(name: str, target: Callable[..., Any]) -> str:
     header = Path(inspect.getfile(inspect.unwrap(target))).read_text(encoding="utf-8")
     chapter = re.search(r"File to edit: \S+/nbs/((\d+)_\w+\.ipynb)", header)
     derived = f", derived in [chapter {int(chapter[2])}](/{chapter[1]})" if chapter else ""
-    return f"[From `{address(name, target.__module__)}`{derived}.]{{.origin}}"
+    return f"[From `{address(target.__module__)}`{derived}.]{{.origin}}"
 
 
 def is_defined(target: Any) -> bool:

@@ -59,16 +59,16 @@ from .callback.risk import ERM, RVP, Elastic, GroupDRO, MMREx, VREx
 from .callback.schedule import Cosine, Doubling, Warmup, Weight
 
 # %% ../nbs/lib/all.ipynb #5cf78621
-from .compare.checks.findings import check
+from .compare.audit import audit
+from .compare.check import check
 from .compare.checks.shortcuts import Shortcut
 from .compare.contest.verdict import Gain, SiteRange, gains_over, next_site_range
-from .compare.model.deploy import predict
-from .compare.model.drift import drift
-from .compare.model.recalibration import recalibrate
+from .compare.deploy import predict
+from .compare.drift import drift
 from .compare.read.limits import READING_LIMITS
 from .compare.read.problem import Problem, read_problem
 from .compare.read.sheets import read_table
-from .compare.scores.audit import audit
+from .compare.recalibration import recalibrate
 from .compare.study import Comparison, compare
 
 # %% ../nbs/lib/all.ipynb #cb1a4830
@@ -99,6 +99,7 @@ from .data.synthetic import feature_biases, synthetic
 # %% ../nbs/lib/all.ipynb #3f2d71d5
 from .errors import InputError, import_extra
 from .style import PALETTE, panels, show_images
+from .trained import load_model
 
 # %% ../nbs/lib/all.ipynb #f8e253b1
 from .experiment.domainbed import read_domainbed
@@ -113,7 +114,7 @@ from .experiment.select import METRICS, RULES, Choice, extrapolated, select
 from .experiment.store import Result, read_runs
 from .experiment.sweep import sweep
 from .experiment.table import Table, score_table
-from .experiment.train import execute, load_model
+from .experiment.train import execute
 from .experiment.tuning import LambdaSearch, search_lambda
 
 # %% ../nbs/lib/all.ipynb #fa6147f9

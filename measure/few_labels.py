@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-from corr_ood.compare.model.deploy import predict
+from corr_ood.compare.deploy import predict
 from corr_ood.compare.study import compare
 from corr_ood.data.benchmarks import pacs, waterbirds
 from corr_ood.data.core import Split

@@ -21,8 +21,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
 from corr_ood.bench.unseen_records import GroupRecord, SiteRecord
-from corr_ood.compare.model.deploy import predict
-from corr_ood.compare.model.recalibration import recalibrate
+from corr_ood.compare.deploy import predict
+from corr_ood.compare.recalibration import recalibrate
 from corr_ood.compare.study import compare
 from corr_ood.data.sites import SITE_TABLES, SiteTable, site_table
 from measure.recording import record_each

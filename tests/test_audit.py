@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 from scipy.stats import binomtest
 from sklearn import metrics
 
-from corr_ood.compare.scores.audit import audit
+from corr_ood.compare.audit import audit
 from corr_ood.errors import InputError
 
 

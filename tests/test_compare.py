@@ -19,7 +19,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from torch.utils.data import TensorDataset
 
 from corr_ood.all import InputError, Spec, check, compare, predict, read_problem, recalibrate
-from corr_ood.compare.verdict import gains_over
+from corr_ood.compare.contest.verdict import gains_over
 
 
 def test_a_reversing_column_is_named_and_dropped_even_for_a_rare_outcome(tmp_path):

@@ -17,7 +17,7 @@ LAYERS = [
     {"callback"},
     {"experiment"},
     {"papers", "compare"},
-    {"bench", "commands", "cli", "all"},
+    {"bench", "commands", "cli", "trained", "all"},
 ]
 LAYER = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
 
@@ -62,15 +62,11 @@ def test_every_module_comes_from_a_chapter_or_its_namesake_in_lib():
         assert len(owner.parts) == 1 or owner.parts == ("lib", *module.split(".")), module
 
 
-# `load_model` also opens the image models that `compare` saved.
-UPWARDS = {("experiment", "train"): ["compare", "model", "module"]}
-
-
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: f"{path.parent.name}.{path.stem}")
 def test_a_module_respects_the_layers_and_others_private_names(path):
     own = path.relative_to(ROOT).with_suffix("").parts[1:]
     for (top, *rest), names in imports(path):
-        if top == "corr_ood" and rest and rest != UPWARDS.get(own):
+        if top == "corr_ood" and rest:
             assert LAYER[rest[0]] <= LAYER[own[0]] and (own[0], rest[0]) != ("compare", "papers")
             assert [name for name in names if name.startswith("_")] == []
         if own[0] in ("losses", "theory"):

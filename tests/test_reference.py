@@ -43,8 +43,8 @@ def test_an_entry_shows_the_call_and_the_comments():
     assert "From `corr_ood.losses.risk`, derived in [chapter 9](/09_domain_risks.ipynb)" in text
 
 
-def test_an_entry_names_the_module_of_the_release_where_code_has_moved():
-    assert "From `corr_ood.compare.check`" in entry("check", ood.check)
+def test_an_entry_names_no_module_that_may_move():
+    assert "From `corr_ood.all`" in entry("check", ood.check)
 
 
 def test_options_that_are_passed_on_are_explained_one_by_one():

@@ -145,7 +145,7 @@ def network(name, **options):
     "changes, message",
     [
         ({"recipe": ...}, "recipe: Field required"),
-        ({"format": 4}, "newer corr_ood"),
+        ({"format": 5}, "newer corr_ood"),
         ({"classes": ["one"]}, "disagree"),
         ({"n_in": [10**9]}, "n_in"),
         ({"recipe": [{"codes": [0]}, {"codes": [0, 1]}]}, "confuses"),

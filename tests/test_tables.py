@@ -18,7 +18,7 @@ import pytest
 from openpyxl import Workbook
 
 from corr_ood.cli import main
-from corr_ood.compare.checks.findings import check
+from corr_ood.compare.check import check
 from corr_ood.compare.read.examples import read_like
 from corr_ood.compare.read.problem import read_problem
 from corr_ood.errors import InputError

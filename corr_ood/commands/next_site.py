@@ -20,7 +20,7 @@ from corr_ood.commands.reading import (
 
 # %% ../../nbs/lib/commands/next_site.ipynb #f19c6998
 def _audit(args: argparse.Namespace) -> int:
-    from corr_ood.compare.scores.audit import audit
+    from corr_ood.compare.audit import audit
     from corr_ood.compare.scores.display import audit_table
 
     found = audit(**given_options(args))
@@ -29,7 +29,7 @@ def _audit(args: argparse.Namespace) -> int:
 
 
 def _drift(args: argparse.Namespace) -> int:
-    from corr_ood.compare.model.drift import drift
+    from corr_ood.compare.drift import drift
 
     args.network = args.network and own_network(args.network)
     found = drift(**given_options(args))

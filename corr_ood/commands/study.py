@@ -23,7 +23,7 @@ from corr_ood.commands.reading import (
 
 # %% ../../nbs/lib/commands/study.ipynb #e67acdc9
 def _check(args: argparse.Namespace) -> int:
-    from corr_ood.compare.checks.findings import check
+    from corr_ood.compare.check import check
 
     print(check(**given_options(args)))
     return 0
@@ -44,7 +44,7 @@ def _compare(args: argparse.Namespace) -> int:
 
 # %% ../../nbs/lib/commands/study.ipynb #e49172e1
 def _predict(args: argparse.Namespace) -> int:
-    from corr_ood.compare.model.deploy import predict
+    from corr_ood.compare.deploy import predict
     from corr_ood.experiment.table import csv_text
 
     args.network = args.network and own_network(args.network)
@@ -54,7 +54,7 @@ def _predict(args: argparse.Namespace) -> int:
 
 # %% ../../nbs/lib/commands/study.ipynb #75f030d3
 def _recalibrate(args: argparse.Namespace) -> int:
-    from corr_ood.compare.model.recalibration import recalibrate
+    from corr_ood.compare.recalibration import recalibrate
 
     args.network = args.network and own_network(args.network)
     say(f"Saved {recalibrate(**given_options(args))}. Give it to predict, for this site only.")

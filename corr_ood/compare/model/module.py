@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .deploy import build_saved
+from ..deploy import build_saved
 from .description import About
 from .encoding import Encoder, Scaling, Step
 from .model import LEAST_CHANCE, Loading

@@ -54,7 +54,7 @@ class _Contents(Checked):
         return self
 
 # %% ../../../nbs/lib/compare/model/saved.ipynb #0a610a0c
-_FORMAT = 3
+_FORMAT = 4
 _WEIGHTS, _WAITING = "model.safetensors", ".next.safetensors"
 
 
