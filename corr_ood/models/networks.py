@@ -29,6 +29,7 @@ def mlp(
     bias: bool = True,  # In every linear layer
     xavier: bool = False,  # Xavier weights and zero biases, in place of torch's default
     standardize: bool = False,  # Begin with a BatchNorm that has no weights
+    shares: Sequence[float] = (),  # Of the classes, for the last bias to start at
 ) -> nn.Sequential:
     "A ReLU perceptron on flattened inputs."
     widths = [n_in if isinstance(n_in, int) else math.prod(n_in), *hidden, n_out]
@@ -43,6 +44,10 @@ def mlp(
         if xavier and bias:
             nn.init.zeros_(linear.bias)
         layers += [linear, fast_relu()]
+    if shares:
+        if not bias or len(shares) != n_out or min(shares) <= 0:
+            raise InputError(f"shares needs a bias, and {n_out} numbers above 0.")
+        linear.bias = nn.Parameter(torch.tensor([math.log(share) for share in shares]))
     return nn.Sequential(*layers[:-1])
 
 # %% ../../nbs/lib/models/networks.ipynb #19157a4a
