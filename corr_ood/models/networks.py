@@ -108,8 +108,9 @@ def resnet(
     depth: int = 56,  # 6n + 2
     batch_norm: bool = False,  # In the blocks, as in appendix C
     head_norm: bool = False,  # On the logits, as in the authors' code
-    variational: bool = False,  # End in a `VariationalHead`
+    variational: bool = False,  # End in a `VariationalHead`, for 28 x 28 inputs
     first_scale: float = 1.0,  # Multiplies the first layer's initial weights
+    branch_scale: float = 1.0,  # And those of each block's second convolution
     draws: int = 1,  # With more than one, the network is wrapped in `AveragedDraws`
 ) -> nn.Module:
     "The pre-activation ResNet of the first paper."
@@ -118,15 +119,18 @@ def resnet(
     widths = [16] + [width for width in (16, 32, 64) for _ in range(depth // 6)]
     first = nn.Conv2d(3, 16, 3, bias=False)
     net = nn.Sequential(first, nn.BatchNorm2d(16)) if batch_norm else nn.Sequential(first)
-    net.extend(_Residual(a, b, batch_norm) for a, b in zip(widths, widths[1:], strict=False))
+    blocks = [_Residual(a, b, batch_norm) for a, b in zip(widths, widths[1:], strict=False)]
+    net.extend(blocks)
     for layer in net.modules():
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, mode="fan_out")
     first.weight.data *= first_scale
-    head = (
-        VariationalHead(64, n_out, norm=head_norm) if variational else nn.Linear(64, n_out, False)
-    )
-    net.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), head])
+    for block in blocks:
+        block.branch.get_parameter("2.weight").data *= branch_scale
+    if variational:
+        net.extend([nn.Flatten(), VariationalHead(64 * 7 * 7, n_out, norm=head_norm)])
+    else:
+        net.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, n_out, bias=False)])
     net.extend([nn.BatchNorm1d(n_out)] if head_norm else [])
     net.register_load_state_dict_pre_hook(_fit_to_weights)
     return net if draws == 1 else AveragedDraws(net, draws)
@@ -148,14 +152,8 @@ def _take_first_form(net: nn.Module) -> nn.Module:
     assert isinstance(net, nn.Sequential)
     if isinstance(net[1], nn.BatchNorm2d):
         del net[1]
-    for place, layer in reversed(list(enumerate(net))):
-        if isinstance(layer, _Residual):
-            net[place] = _Block(layer)
-        elif isinstance(layer, VariationalHead) and isinstance(
-            net[place - 2], nn.AdaptiveAvgPool2d
-        ):
-            layer.code[0] = nn.Linear(64 * 7 * 7, 512, bias=False).to(layer.decode.weight)
-            del net[place - 2]
+    for place, layer in enumerate(net):
+        net[place] = _Block(layer) if isinstance(layer, _Residual) else layer
     return net
 
 

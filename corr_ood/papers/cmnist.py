@@ -103,6 +103,26 @@ def _other_settings() -> list[Run]:
         runs += short("eps 20", _baseline("cpu", method, 1, (20, 5), steps=500), seeds=3)
     return runs
 
+# %% ../../nbs/lib/papers/cmnist.ipynb #ac5e55f6
+def _quick_pair(data: Spec, steps: int = 3200, depth: int = 56) -> list[Run]:
+    "The penalty and its control."
+    start = {"first_scale": 0.01, "branch_scale": 0.55}
+    erm = Run(
+        data,
+        Spec("resnet", depth=depth, head_norm=True, draws=4, **start),
+        [Spec("FirstLayerProbe"), Spec("DrawProbe")],
+        steps,
+        optimizer=Spec(
+            "adam", lr=3e-4, weight_decay=1e-4, first_layer_lr=1e-3, schedule_first_layer=False
+        ),
+        lr_schedule=Cosine(steps, rise=steps // 16, hold=steps * 7 // 16),
+        eval_every=steps,
+        method="erm",
+        setting=f"ResNet-{depth}, our recipe, {steps:,} steps",
+    )
+    methods = [Spec("CorrelationPenalty", beta=30), *erm.methods]
+    return [replace(erm, methods=methods, method="correlation"), erm]
+
 # %% ../../nbs/lib/papers/cmnist.ipynb #5f06b321
 def _resnet_trio(run: Run, setting: str = "standard") -> list[Run]:
     "The penalty, ERM, and the penalty with its first layer held from epoch 10 on."
@@ -116,21 +136,24 @@ def _resnet_trio(run: Run, setting: str = "standard") -> list[Run]:
     ]
 
 
-def _resnets() -> list[Run]:
-    def trio(depth: int, epochs: int, every: int, precision: str = "bfloat16") -> list[Run]:
-        run = plain_run("paper", epochs=epochs, depth=depth)
-        run = replace(run, eval_every=every * EPOCH, precision=precision)
-        return _resnet_trio(run, f"ResNet-{depth}, {epochs} epochs")
+def _papers_recipe(
+    depth: int, epochs: int, every: int, precision: str = "bfloat16", network: str = "resnet_1"
+) -> list[Run]:
+    model, form = Spec(network, depth=depth, head_norm=True), " variant" * (network != "resnet")
+    run = replace(plain_run("paper", epochs=epochs), model=model, eval_every=every * EPOCH)
+    return _resnet_trio(replace(run, precision=precision), f"ResNet-{depth}{form}, {epochs} epochs")
 
-    transfer = [
-        replace(run, data=Spec("digit_transfer"), dataset="digit-transfer")
-        for run in [trio(20, 100, 5)[0], trio(56, 24, 4)[0], trio(56, 24, 4, "float32")[1]]
-    ]
-    return [*trio(20, 24, 2), transfer[0], *trio(8, 24, 2, "float32")[:2], *transfer[1:]]
+
+def _resnets() -> list[Run]:
+    transfer = Spec("digit_transfer")
+    quick = [replace(run, seed=seed) for run in _quick_pair(transfer) for seed in (0, 1)]
+    long = [*_papers_recipe(56, 24, 4, "float32", "resnet")[:2], _papers_recipe(20, 100, 5)[0]]
+    shallow = [*_papers_recipe(20, 24, 2), *_papers_recipe(8, 24, 2, "float32")[:2]]
+    return [*quick, *(replace(run, data=transfer) for run in long), *shallow]
 
 # %% ../../nbs/lib/papers/cmnist.ipynb #e54e7482
 def _gpu_plan() -> list[Run]:
-    runs = _resnet_trio(plain_run("gpu"))[:2]
+    runs = _quick_pair(Spec("cmnist")) + _resnet_trio(plain_run("gpu"))[:2]
     runs.append(replace(_baseline("gpu", "adabn", 128, epochs=100), precision="float16"))
     runs += [_baseline("gpu", m, _STANDARD[m], epochs=100) for m in ("vib", "clp", "noise")]
     return runs + [_baseline("gpu", m, 0.1, (8, 20), epochs=5) for m in ("pgd", "alp")]
@@ -167,6 +190,12 @@ def _declare(preset: str) -> list[Run]:
     tiny = replace(plain_run(preset), model=Spec("resnet", depth=8, head_norm=True))
     return _equal_budgets(preset) + _resnet_trio(tiny, "ResNet-8")[:1]
 
+
+def _stage(run: Run) -> int:
+    if run.model.name == "digit_net":
+        return run.setting != "standard"
+    return 2 + run.setting.endswith("epochs")
+
 # %% ../../nbs/lib/papers/cmnist.ipynb #44aca6c7
 CMNIST = Experiment(
     "cmnist",
@@ -174,9 +203,11 @@ CMNIST = Experiment(
     _declare,
     cpu_note="Scaled down: a five-layer network and 5,000 steps, unless the setting says otherwise."
     " Standard PGD and ALP get 1,000 steps at radius 8/255; at 20/255 most did not learn the task."
-    " The standard beta is 1,000; the ResNets have the paper's 0.1. The five-layer recipe was"
-    " tuned with shifted accuracy in view, on another seed. On the ResNets, validation picks an"
-    " early epoch of the penalty: compare them with --rule last.",
-    gpu_note="ResNet-56, one seed, no search: 100 epochs, but 5 for PGD and ALP.",
-    stage=lambda run: (run.setting != "standard") + run.setting.startswith("ResNet"),
+    " The standard beta is 1,000. Our ResNet recipe has beta 30 and averages four draws of the"
+    " first layer; it and the five-layer recipe were tuned with shifted accuracy in view, on other"
+    " seeds. Settings in epochs are the paper's recipe, where validation picks an early epoch of"
+    " the penalty: compare them with --rule last. A variant's shortcuts read the activated input.",
+    gpu_note="ResNet-56, one seed, no search: our quick recipe, which averages four draws of the"
+    " first layer, then the paper's for 100 epochs, but 5 for PGD and ALP.",
+    stage=_stage,
 )

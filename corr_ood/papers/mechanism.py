@@ -36,6 +36,20 @@ def _variations(base: Run, betas: list[float], other_depth: Spec) -> list[Run]:
     return [*runs, replace(base, model=other_depth, setting="other depth")]
 
 # %% ../../nbs/lib/papers/mechanism.ipynb #9cc75000
+def _averaged(runs: list[Run]) -> list[Run]:
+    "The same training again, with predictions averaged over eight draws."
+    return [
+        replace(
+            run,
+            model=run.model.replace(draws=8),
+            methods=[*run.methods, Spec("DrawProbe")],
+            eval_every=run.steps,
+            setting="8 draws",
+        )
+        for run in runs
+    ]
+
+
 def _declare(preset: str) -> list[Run]:
     full = preset in FULL_SIZE
     base = with_penalty(replace(plain_run(preset, 2000), lr_schedule=None), 0.1 if full else 1000)
@@ -47,6 +61,7 @@ def _declare(preset: str) -> list[Run]:
         runs += _variations(base, [0, 1, 10], base.model.replace(depth=20))
     else:
         runs += _variations(base, [0, 0.1, 10], base.model.replace(extra_layers=4))
+        return with_seeds(runs, preset) + _averaged(with_seeds([base, runs[2]], preset))
     return with_seeds(runs, preset)
 
 
