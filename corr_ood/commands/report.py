@@ -43,11 +43,14 @@ def _report(args: argparse.Namespace) -> int:
     from dataclasses import replace
 
     from corr_ood.experiment.publish import matching
-    from corr_ood.experiment.report import Report, compare_rules, report
+    from corr_ood.experiment.report import compare_rules, report
 
     if args.plot and (args.all_rules or args.plot.suffix not in (".png", ".pdf", ".svg")):
         raise InputError("--plot needs one rule, and a file name ending in .png, .pdf or .svg.")
-    results, notes = _read_source(args.source, args.preset)
+    if args.chosen and (args.all_rules or args.format in ("json", "csv")):
+        raise InputError("--chosen needs one rule, and the format text, markdown or latex.")
+    sources = [_read_source(source, args.preset) for source in dict.fromkeys(args.source)]
+    results = [result for found, _ in sources for result in found]
     settings = sorted({result.labels[2] for result in results})
     if args.setting and not (results := matching(results, setting=args.setting)):
         raise InputError(
@@ -56,11 +59,11 @@ def _report(args: argparse.Namespace) -> int:
     made = (
         compare_rules(results, metric=args.metric)
         if args.all_rules
-        else report(results, args.rule, args.metric)
+        else report(results, args.rule, args.metric, args.chosen)
     )
-    made = Report(
-        made.rows, [replace(table, notes=[*table.notes, *notes]) for table in made.tables]
-    )
+    for i, data in enumerate(dict.fromkeys(result.labels[0] for result in results)):
+        own = (n for found, notes in sources if matching(found, dataset=data) for n in notes)
+        made.tables[i] = replace(made.tables[i], notes=[*made.tables[i].notes, *dict.fromkeys(own)])
     print(made.render(args.format))
     if args.format in ("json", "csv"):
         say(*made.notes)
@@ -77,7 +80,9 @@ _RULES = "validation leave-one-out oracle last best-test worst-validation extrap
 def add_report_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     "Add `report` to the parser."
     table = commands.add_parser("report", help="tabulate finished runs")
-    table.add_argument("source", help="a runs folder, a DomainBed sweep, or an experiment's name")
+    table.add_argument(
+        "source", nargs="+", help="runs folders, DomainBed sweeps, or experiments' names"
+    )
     rule, form = table.add_mutually_exclusive_group(), table.add_mutually_exclusive_group()
     rule.add_argument(
         "--rule", choices=_RULES, default="validation", help="how checkpoints are chosen"
@@ -87,6 +92,7 @@ def add_report_command(commands: "argparse._SubParsersAction[argparse.ArgumentPa
         "--metric", choices=["held-out", "worst-of-all"], default="held-out", help="what is scored"
     )
     table.add_argument("--setting", help="show only this setting, such as standard")
+    table.add_argument("--chosen", action="store_true", help="list the settings that were chosen")
     table.add_argument("--preset", choices=["cpu", "gpu", "paper"], help="of a shipped experiment")
     form.add_argument(
         "--format", choices=["text", "markdown", "latex", "csv", "json"], default="text"

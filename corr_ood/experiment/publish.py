@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Unpack
 import corr_ood
 from ..data.files import lasting_folder, write_together
 from ..errors import InputError
-from .run import Run, Spec, spec_target
+from .run import Run, Spec
+from .search import with_methods
 from .shipped import manifest_file, read_published, records_file
 from .store import Result, extend_plan_if_possible, labelled_results, read_runs
 
@@ -120,28 +121,21 @@ class Experiment:
         self,
         *methods: Spec,  # Your callbacks
         method: str = "",  # The row's label; by default their names
-        like: str = "erm",  # The method whose runs are copied
+        like: str | None = None,  # The row to copy; by default ERM or, without one, the first
         preset: str = "cpu",  # One of `PRESETS`
         setting: str = "standard",  # Which of that method's settings
     ) -> list[Run]:
         "Runs of your own method, with the data, network, budget and seeds of the method `like`."
-        templates = self.runs(preset, setting, like)
-        label = str(replace(templates[0], methods=methods, method=method).method)
-        if label in {run.method for run in self.runs(preset, setting)}:
+        rows = [run.method for run in self.runs(preset, setting)]
+        templates = self.runs(preset, setting, like or ("erm" if "erm" in rows else rows[0]))
+        first, runs = templates[0], [with_methods(run, methods) for run in templates]
+        on_top = not like and first.method != "erm" and set(first.methods) <= set(runs[0].methods)
+        label = method or f"{first.method}+" * on_top + runs[0].method
+        if label in rows:
             raise InputError(f"{self.name} has a row '{label}' already. Name yours with method=.")
-        return [replace(run, methods=_added(run, methods), method=label) for run in templates]
+        return [replace(run, method=label) for run in runs]
 
 # %% ../../nbs/lib/experiment/publish.ipynb #999c4b2f
-def _added(run: Run, methods: Sequence[Spec]) -> list[Spec]:
-    from corr_ood.callback.core import RiskCallback
-
-    def is_risk(spec: Spec) -> bool:
-        return isinstance(target := spec_target(spec), type) and issubclass(target, RiskCallback)
-
-    replaces = any(map(is_risk, methods))
-    return [*(spec for spec in run.methods if not (replaces and is_risk(spec))), *methods]
-
-
 def _only(runs: list[Run], label: str, wanted: str | Sequence[str] | None) -> list[Run]:
     if wanted is None:
         return runs

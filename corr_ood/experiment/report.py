@@ -10,13 +10,25 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
 from ..errors import InputError
+from corr_ood.experiment.cells import (
+    Best,
+    adapted_note,
+    cell_text,
+    digits_for,
+    mean_and_spread,
+    score_of,
+    seed_means,
+    span,
+)
+from .chosen import Candidates, chosen_settings
 from .curves import main_runs, validation_curves
 from .select import RULES, Choice, select
 from .store import Result
+from .summary import across_data_sets
 from .table import Table, csv_text
 
 # %% ../../nbs/lib/experiment/report.ipynb #d167384b
@@ -36,15 +48,7 @@ class Row(TypedDict):
     metric: str
     saw_target_inputs: bool
     unshifted: float | None
-
-
-def _mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:
-    mean, n = math.fsum(values) / len(values), len(values)
-    return mean, math.hypot(*(value - mean for value in values)) / n if n > 1 else None
-
-
-def _value(choice: Choice) -> float:
-    return float(choice.accuracy if choice.accuracy is not None else choice.loss or 0)
+    candidates: int
 
 
 def _unshifted(choices: Sequence[Choice]) -> list[float]:
@@ -56,8 +60,8 @@ def _unshifted(choices: Sequence[Choice]) -> list[float]:
     return [math.fsum(values) / len(values) for values in by_seed.values()]
 
 # %% ../../nbs/lib/experiment/report.ipynb #7fe27571
-def _row(choices: Sequence[Choice], rule: str, metric: str) -> Row:
-    first, (mean, spread) = choices[0], _mean_and_spread([_value(c) for c in choices])
+def _row(choices: Sequence[Choice], rule: str, metric: str, tried: Candidates) -> Row:
+    first, (mean, spread) = choices[0], mean_and_spread([score_of(c) for c in choices])
     (data, method, setting), unshifted = first.result.labels, _unshifted(choices)
     return Row(
         data=data,
@@ -72,15 +76,9 @@ def _row(choices: Sequence[Choice], rule: str, metric: str) -> Row:
         rule=rule,
         metric=metric,
         saw_target_inputs=any(choice.result.run.get("adapt") for choice in choices),
-        unshifted=_mean_and_spread(unshifted)[0] if unshifted else None,
+        unshifted=mean_and_spread(unshifted)[0] if unshifted else None,
+        candidates=max(map(tried.count, choices)),
     )
-
-
-def _cell(values: Sequence[float], digits: int = 1) -> str:
-    if not values:
-        return "not run"
-    mean, spread = _mean_and_spread(values)
-    return f"{mean:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
 
 # %% ../../nbs/lib/experiment/report.ipynb #9ca7f344
 def _gap(result: Result) -> str:
@@ -124,12 +122,6 @@ def _unanswered(results: Sequence[Result], choices: Sequence[Choice], rule: str)
     return [text] if methods else []
 
 # %% ../../nbs/lib/experiment/report.ipynb #383c781b
-def _seed_means(cells: Sequence[Sequence[Choice]]) -> list[float]:
-    by_seed = [{choice.result.seed: _value(choice) for choice in cell} for cell in cells]
-    complete = [seed for seed in by_seed[0] if all(seed in cell for cell in by_seed)]
-    return [sum(cell[seed] for cell in by_seed) / len(cells) for seed in complete]
-
-
 def _row_labels(results: Sequence[Result]) -> list[tuple[str, str, str]]:
     "Headline rows first. Variants that are not begun get rows only if they are few."
     every = sorted(dict.fromkeys(r.labels for r in results), key=lambda k: k[2] != "standard")
@@ -137,31 +129,33 @@ def _row_labels(results: Sequence[Result]) -> list[tuple[str, str, str]]:
     shown = [labels for labels in every if labels in begun or labels[2] == "standard"]
     return every if len(every) - len(shown) <= 8 else shown
 
-
-def _grid(
-    results: Sequence[Result], choices: Sequence[Choice]
-) -> tuple[list[str], list[list[str]]]:
+# %% ../../nbs/lib/experiment/report.ipynb #54358e7f
+def _grid(results: Sequence[Result], choices: Sequence[Choice], notes: list[str]) -> Table:
     cells, main = defaultdict(list), main_runs(results)
     for choice in choices:
         cells[choice.result.labels, choice.domain].append(choice)
     planned = [r.held_out[0] for r in main if len(r.held_out) == 1]
     domains = list(dict.fromkeys([*planned, *(choice.domain for choice in choices)]))
     with_mean = len(domains) > 1 and set(domains) == set(planned)
-    digits = 1 if all(choice.accuracy is not None for choice in choices) else 4
+    digits, tried = digits_for(choices), Candidates(results)
     with_unshifted = any(choice.unshifted is not None for choice in choices)
-    rows = []
-    for labels in _row_labels(main):
+    searched = any(tried.count(choice) > 1 for choice in choices)
+    rows, best = [], Best()
+    for i, labels in enumerate(_row_labels(main)):
         line = [cells[labels, domain] for domain in domains]
-        values = [[_value(choice) for choice in cell] for cell in line]
-        values += [_seed_means(line)] if with_mean else []
+        values = [[score_of(choice) for choice in cell] for cell in line]
+        values += [seed_means(line)] if with_mean else []
+        for j, cell in enumerate(values, 3):
+            best.enter((labels[2], j), (i, j), cell, digits)
         values += [_unshifted([c for cell in line for c in cell])] if with_unshifted else []
-        seeds = " to ".join(map(str, sorted({f(map(len, line), default=0) for f in (min, max)})))
-        texts = [_cell(cell, digits) for cell in values]
+        texts = [cell_text(cell, digits) for cell in values]
         if all(r.status in ("failed", "crashed") for r in main if r.labels == labels):
             texts = ["failed"] * len(texts)
-        rows.append([*labels[1:], seeds, *texts])
-    extra = ["mean"] * with_mean + ["unshifted"] * with_unshifted
-    return ["method", "setting", "seeds", *domains, *extra], rows
+        texts += [span([tried.count(c) for cell in line for c in cell])] * searched
+        rows.append([*labels[1:], span(list(map(len, line))), *texts])
+    extra = ["mean"] * with_mean + ["unshifted"] * with_unshifted + ["candidates"] * searched
+    notes = notes + ["Candidates: the runs that the rule chose among, for each seed."] * searched
+    return Table(["method", "setting", "seeds", *domains, *extra], rows, notes, best.places())
 
 # %% ../../nbs/lib/experiment/report.ipynb #123b86ec
 def _table(results: Sequence[Result], choices: Sequence[Choice], rule: str, metric: str) -> Table:
@@ -174,14 +168,11 @@ def _table(results: Sequence[Result], choices: Sequence[Choice], rule: str, metr
         notes.append(f"Examples scored per domain: {next(iter(sizes.values()))}.")
     elif sizes:
         notes.append(f"Examples scored: {', '.join(f'{d} {n}' for d, n in sizes.items())}.")
-    if adapted := sorted({r.labels[1] for r in results if r.run.get("adapt")}):
-        notes.append(f"{', '.join(adapted)} saw unlabelled inputs from the test domain.")
+    notes += adapted_note(results)
     if any(choice.unshifted is not None for choice in choices):
         notes.append("Unshifted: the same checkpoints, on the training domains' validation data.")
-    return Table(
-        *_grid(results, choices),
-        notes + _unanswered(results, choices, rule) + unfinished_notes(results),
-    )
+    table, gaps = _grid(results, choices, notes), _unanswered(results, choices, rule)
+    return replace(table, notes=[*table.notes, *gaps, *unfinished_notes(results)])
 
 # %% ../../nbs/lib/experiment/report.ipynb #a460b21a
 FORMATS = ("text", "markdown", "latex", "csv", "json")
@@ -193,6 +184,8 @@ class Report:
 
     rows: list[Row]  # One dictionary for each method, setting and test domain
     tables: list[Table]  # One for each data set
+    summary: Table | None = None  # Across the data sets, if they share a method
+    chosen: Table | None = None  # The settings that the rule chose, if asked for
 
     def render(self, form: str = "text") -> str:
         "The report in one of `FORMATS`. CSV and JSON hold the rows alone, without `notes`."
@@ -206,7 +199,8 @@ class Report:
             )
         draw: dict[str, Callable[[Table], str]]
         draw = {"text": repr, "markdown": Table.markdown, "latex": Table.latex}
-        return "\n\n".join(map(draw[form], self.tables))
+        tables = [*self.tables, *filter(None, [self.summary, self.chosen])]
+        return "\n\n".join(map(draw[form], tables))
 
     @property
     def notes(self) -> list[str]:
@@ -230,15 +224,19 @@ def report(
     results: Sequence[Result],  # As from `sweep`, `read_runs` or `read_domainbed`
     rule: str = "validation",  # One of `RULES`
     metric: str = "held-out",  # One of `METRICS`
+    chosen: bool = False,  # Also list the settings and steps that the rule chose
 ) -> Report:
     "Summarise what `select` chooses, over seeds."
-    cells, tables = defaultdict(list), []
-    for group in _by_dataset(results):
-        choices = select(group, rule, metric)
-        tables.append(_table(group, choices, rule, metric))
-        for choice in choices:
-            cells[choice.result.labels, choice.domain].append(choice)
-    return Report([_row(choices, rule, metric) for choices in cells.values()], tables)
+    sets = [(group, select(group, rule, metric)) for group in _by_dataset(results)]
+    cells, tried = defaultdict(list), Candidates(results)
+    for choice in (every := [choice for _, choices in sets for choice in choices]):
+        cells[choice.result.labels, choice.domain].append(choice)
+    return Report(
+        [_row(choices, rule, metric, tried) for choices in cells.values()],
+        [_table(group, choices, rule, metric) for group, choices in sets],
+        across_data_sets(sets, rule, metric),
+        chosen_settings(every, tried, rule) if chosen else None,
+    )
 
 # %% ../../nbs/lib/experiment/report.ipynb #135e97a9
 def _distinct_rules(results: Sequence[Result]) -> list[str]:
@@ -266,7 +264,9 @@ def compare_rules(
             if "validation" in cell:
                 cell["flattery"] = cell["best-test"] - cell["validation"]
         columns = [*rules, "flattery"]
-        grid = [[*k, *(_cell([v[c]] if c in v else []) for c in columns)] for k, v in cells.items()]
+        grid = [
+            [*k, *(cell_text([v[c]] if c in v else []) for c in columns)] for k, v in cells.items()
+        ]
         notes = [
             f"Mean over seeds on {group[0].labels[0]}. Flattery is best-test minus validation."
         ]

@@ -11,8 +11,9 @@ import html
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from string import Template
 
 # %% ../../nbs/lib/experiment/table.ipynb #a7ea3990
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
@@ -55,6 +56,22 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
     return "\n".join(map(line, rows))
 
+# %% ../../nbs/lib/experiment/table.ipynb #6dcf77c3
+_FLOAT = Template(r"""% Needs \usepackage{booktabs,graphicx}
+\begin{table}[tp]
+\caption{$caption}
+\smallskip\centering\small
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%
+\begin{tabular}{$columns}
+\toprule
+$head
+\midrule
+$body
+\bottomrule
+\end{tabular}}
+\par\smallskip{\footnotesize\raggedright $notes\par}
+\end{table}""")
+
 # %% ../../nbs/lib/experiment/table.ipynb #270d4094
 @dataclass(frozen=True)
 class Table:
@@ -62,7 +79,8 @@ class Table:
 
     header: Sequence[str]  # The name of each column
     rows: Sequence[Sequence[str]]  # The cells, row by row
-    notes: Sequence[str] = ()  # Sentences to print below
+    notes: Sequence[str] = ()  # Sentences to print below; in LaTeX, the first is the caption
+    bold: Collection[tuple[int, int]] = ()  # The row and column of each cell that LaTeX sets bold
 
     def __repr__(self) -> str:
         grid = [list(map(_one_line, row)) for row in (self.header, *self.rows)]
@@ -78,10 +96,22 @@ class Table:
         return "\n".join([*(lines if self.rows else []), "", notes]).strip()
 
     def latex(self) -> str:
-        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows))
-        begin = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
-        grid = [begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"]
-        return "\n".join([*grid, "", *map(_latex, self.notes)])
+        def cell(text: str, place: tuple[int, int]) -> str:
+            return rf"\textbf{{{_latex(text)}}}" if place in self.bold else _latex(text)
+
+        head, *body = (
+            " & ".join(cell(text, (i, j)) for j, text in enumerate(row)) + r" \\"
+            for i, row in enumerate((self.header, *self.rows), -1)
+        )
+        caption, *notes = map(_latex, self.notes or [""])
+        notes += ["Bold: the best mean among the methods of a setting."] * bool(self.bold)
+        parts = {
+            "caption": caption,
+            "head": head,
+            "body": "\n".join(body),
+            "notes": " ".join(notes),
+        }
+        return _FLOAT.substitute(parts, columns="l" * len(self.header))
 
     _repr_markdown_ = markdown
 
