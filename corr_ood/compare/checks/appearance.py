@@ -45,7 +45,7 @@ def _glance(path: Path, pixel_range: PixelRange) -> Glance | str:
         return image_fault(path) or str(error)
     with Image.open(path) as file:
         kind = "JPEG" if file.format == "MPO" else str(file.format)  # MPO is a phone's JPEG
-    small = image.resize((16, 16), Image.Resampling.BOX)
+    small = image.resize((16, 16), Image.Resampling.BILINEAR)
     red, green, blue = np.asarray(small).mean((0, 1)).tolist()
     greys = small.convert("L").tobytes()
     return Glance(kind, image.size, (red, green, blue), greys, zlib.crc32(image.tobytes()))

@@ -21,7 +21,7 @@ class Aim:
 
     metric: Measure
     case: int | None = None  # Of two classes
-    case_is_guessed: bool = False
+    case_is_guessed: bool = False  # It then only says which probability is shown
     sensitivity: float | None = None
 
     @property
@@ -44,4 +44,10 @@ def find_aim(
         raise InputError(
             f"sensitivity is a share between 0 and 1, such as 0.9; got {sensitivity!r}."
         )
-    return Aim(metric, *find_case(classes, positive), sensitivity and float(sensitivity))
+    case, guessed = find_case(classes, positive)
+    if guessed and sensitivity:
+        raise InputError(
+            f"sensitivity is the share of the cases to find. Set positive to the class that is the "
+            f"case: '{classes[0]}' or '{classes[1]}'."
+        )
+    return Aim(metric, case, guessed, sensitivity and float(sensitivity))

@@ -16,7 +16,6 @@ from .rounds import Trial
 from .splits import FEWEST_ROWS, rows_by_code
 from .verdict import Gain
 from ..model.candidate import Candidate
-from ..model.encoding import Indices
 from ..model.training import is_guessed
 from ..read.nouns import group_names
 from ..scores.measures import share_interval
@@ -26,25 +25,28 @@ from ..scores.measures import share_interval
 class GroupJudge(Judge):
     "The worst group's accuracy decides."
 
-    unit: Indices  # Rows with one number are not independent
-
     def card(self, candidate: Candidate, trial: Trial) -> Card:
         table, names = trial.held_out, group_names(self.problem)
         rows, first, line = np.unique(table.row, return_index=True, return_inverse=True)
         right = np.bincount(line, table.called == table.y) / np.bincount(line)  # over the seeds
         scores, evidence = {}, {}
         for group, some in rows_by_code(table.group[first], np.arange(len(rows))).items():
-            share, count = float(right[some].mean()), len(np.unique(self.unit[rows[some]]))
+            share, count = (
+                float(right[some].mean()),
+                len(np.unique(self.unit[rows[some]])),
+            )
             low, high = 100 * np.array(share_interval(share, count))
             scores[names[group]] = dict(accuracy=100 * share, low=low, high=high, n=len(some))
             evidence[names[group]] = Evidence(right[some], count)
         large = {name: e for name, e in evidence.items() if scores[name]["n"] >= FEWEST_ROWS}
         evidence = large or evidence
+        name = min(evidence, key=lambda name: scores[name]["accuracy"])
+        worst = scores["worst"] = scores[name]
+        worst["low"] = min(scores[name]["low"] for name in evidence)
         level = 1 - 0.05 / len(evidence)
-        bounds = [share_interval(e.merits.mean(), e.count, level) for e in evidence.values()]
-        low, high = 100 * np.min(bounds, 0)
-        worst = min(map(scores.__getitem__, evidence), key=lambda score: score["accuracy"])
-        scores["worst"] = worst | {"low": low, "high": high}
+        worst["high"] = (
+            100 * share_interval(worst["accuracy"] / 100, evidence[name].count, level)[1]
+        )
         lines = [self.row(candidate, name, self._filled(s)) for name, s in scores.items()]
         return Card(candidate, lines, worst["accuracy"], evidence)
 
@@ -60,11 +62,14 @@ class GroupJudge(Judge):
 # %% ../../../nbs/lib/compare/contest/groups.ipynb #60c9fdaf
 def _gain(baseline: Card, rival: Card, tail: float) -> Gain:
     rng, means, draws = np.random.default_rng(0), [], []
-    for group, theirs in baseline.evidence.items():
-        pair = 100 * np.stack([rival.evidence[group].merits, theirs.merits])
-        means.append(pair.mean(1))
-        spread = np.cov(pair, ddof=0) / theirs.count
-        draws.append(rng.multivariate_normal(means[-1], spread, 4000, check_valid="ignore"))
+    for group, evidence in baseline.evidence.items():
+        ours, theirs = rival.evidence[group].merits, evidence.merits
+        both = np.minimum(ours, theirs)
+        cells = np.mean([both, ours - both, theirs - both, 1 - np.maximum(ours, theirs)], 1)
+        count = min(evidence.count, rival.evidence[group].count)
+        shares = 100 * rng.dirichlet(count * cells + [0.5, 1, 1, 0.5], 4000)
+        means.append([100 * ours.mean(), 100 * theirs.mean()])
+        draws.append(shares[:, :1] + shares[:, 1:3])
     gain, drawn = np.min(means, 0) @ [1, -1], np.min(draws, 0) @ [1, -1]
     margin, ahead = gain - np.quantile(drawn, tail), sum(first > second for first, second in means)
     return Gain(rival.candidate.name, float(gain), max(float(margin), 0), int(ahead))

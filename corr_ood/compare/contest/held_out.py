@@ -59,7 +59,9 @@ def joined(tables: Sequence[HeldOut]) -> HeldOut:
     return HeldOut(*map(np.concatenate, zip(*(vars(t).values() for t in tables), strict=True)))
 
 # %% ../../../nbs/lib/compare/contest/held_out.ipynb #5a964bcd
-def write_held_out(path: Path, table: HeldOut, problem: Problem) -> None:
+def write_held_out(
+    path: Path, table: HeldOut, problem: Problem, unit: Indices | None = None
+) -> None:
     "Write `held_out.csv`, in the names of `problem`."
     first = np.flatnonzero(table.seed == 0)
     first = first[np.argsort(table.row[first])]
@@ -72,5 +74,7 @@ def write_held_out(path: Path, table: HeldOut, problem: Problem) -> None:
             frame = answer_table(names[part.row], problem.classes, part.called, part.answers)
             frame.insert(1, "domain", domains[problem.domain[part.row]])
             frame.insert(2, "target", classes[part.y] if problem.classes else part.y)
+            if unit is not None:
+                frame["unit_id"] = unit[part.row] + 1
             header = [] if start else [list(frame.columns)]
             print(csv_text([*header, *frame.itertuples(index=False)]), file=file)

@@ -18,6 +18,7 @@ from .aim import Aim
 from .rounds import Trial
 from .verdict import Gain
 from ..model.candidate import Candidate
+from ..model.encoding import Indices
 from ..read.problem import Problem
 
 # %% ../../../nbs/lib/compare/contest/judge.ipynb #744e4ca7
@@ -29,7 +30,7 @@ class Evidence:
     "What a gain is computed from, at one site or in one group."
 
     merits: NDArray[np.float64]  # A site's score, or how often each of a group's rows was right
-    count: int = 1  # Of independent examples among them
+    count: float = 1  # How many independent examples they are worth
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Judge(ABC):
     problem: Problem
     aim: Aim
     seeds: int
+    unit: Indices  # Rows with one number are not independent
 
     @abstractmethod
     def card(self, candidate: Candidate, trial: Trial) -> Card:

@@ -19,7 +19,13 @@ from .layout import layout_of
 from .lineup import Lineup, line_up
 from .networks import NetworkChoice
 from .sites import SiteJudge
-from .splits import Layout, with_small_sites_joined
+from corr_ood.compare.contest.splits import (
+    Layout,
+    held_out_sets,
+    split_rows,
+    with_small_sites_joined,
+)
+from ..model.cutoff import cases_needed
 from ..model.recipes import Methods
 from ..read.problem import Problem
 from ..scores.measures import MEASURES, find_metric
@@ -42,10 +48,8 @@ class Plan:
 
     def judge(self, seeds: int) -> Judge:
         "By group if there is an attribute, and otherwise by site."
-        if self.problem.attribute is None:
-            return SiteJudge(self.name, self.problem, self.aim, seeds)
-        unit = np.arange(len(self.problem.y)) if self.layout.unit is None else self.layout.unit
-        return GroupJudge(self.name, self.problem, self.aim, seeds, unit)
+        kind = SiteJudge if self.problem.attribute is None else GroupJudge
+        return kind(self.name, self.problem, self.aim, seeds, self.layout.units)
 
 
 def aim_for(
@@ -58,9 +62,27 @@ def aim_for(
             warnings.warn("metric is not used: attribute goes by the worst group.", stacklevel=3)
         measure = MEASURES["accuracy"]
     pairs = problem.domain * len(problem.classes) + problem.y
-    if measure.key == "auc" and len(np.unique(pairs)) == len(problem.domains):
-        raise InputError("AUC needs two classes within one domain. Choose another metric.")
+    if measure.key in ("auc", "balanced_accuracy") and len(np.unique(pairs)) == len(
+        problem.domains
+    ):
+        raise InputError(f"{metric} needs two classes within one domain. Choose another metric.")
     return find_aim(measure, problem.classes, sensitivity, positive)
+
+# %% ../../../nbs/lib/compare/contest/plan.ipynb #b7b58ec9
+def _require_cases(problem: Problem, layout: Layout, aim: Aim) -> None:
+    if not aim.sensitivity:
+        return
+    folds = [split_rows(layout, held_out, 0) for held_out in held_out_sets(layout)]
+    rows = np.concatenate(
+        [fold.test for fold in folds] + [folds[0].valid] * (len(layout.sites) == 1)
+    )
+    count = len(np.unique(layout.units[rows[problem.y[rows] == aim.case]]))
+    if count < (needed := cases_needed(aim.sensitivity)):
+        lower = f"Ask for at most {100 * count // (count + 1) / 100}, or add" if count else "Add"
+        raise InputError(
+            f"A sensitivity of {aim.sensitivity} takes {needed:,} held-out cases to set its "
+            f"cut-off, and this data gives {count:,}. {lower} cases."
+        )
 
 
 def make_plan(
@@ -70,5 +92,6 @@ def make_plan(
     findings = examine(problem := with_small_sites_joined(given))
     check_images(list(findings.unreadable))
     layout = layout_of(problem, findings.copies.unit)
+    _require_cases(problem, layout, aim)
     lineup = line_up(name, problem, layout, network, methods, steps)
     return Plan(name, given, problem, findings, layout, aim, network, lineup)

@@ -90,15 +90,20 @@ def train_all(contest: Contest, candidates: Sequence[Candidate]) -> list[Result]
     return sweep(ordered, contest.data.file.parent, **options)
 
 
-def _with_cutoff(model: Model, table: HeldOut, aim: Aim) -> Model:
-    cutoff = choose_cutoff(table.answers, table.y, table.domain, aim.case, aim.sensitivity)
+def _finished(model: Model, table: HeldOut, contest: Contest) -> Model:
+    "With its risks and its cut-off, from predictions of rows that were not trained on."
+    aim, answers = contest.aim, table.answers
+    if not aim.has_cutoff:
+        return model
+    unit = contest.data.layout.units[table.row]
+    cutoff = choose_cutoff(answers, table.y, table.domain, aim.case, aim.sensitivity, unit)
     return model.changed(cutoff=cutoff)
 
 
 def fit_in(contest: Contest, candidate: Candidate, fold: Fold) -> Model | None:
     "The candidate's model of a fold's training rows, or `None` if it could not be trained."
     model = candidate.fit(fold)
-    if model is None or not contest.aim.has_cutoff:
+    if model is None or (not contest.aim.has_cutoff and fold.problem.attribute is None):
         return model
     tables = []
     for inner in contest.inner_folds(candidate, fold):
@@ -107,7 +112,7 @@ def fit_in(contest: Contest, candidate: Candidate, fold: Fold) -> Model | None:
         rows = np.intersect1d(inner.rows.test, fold.rows.known)
         tables += [predicted(without_more, inner, rows)] if len(rows) else []
     table = joined(tables or [predicted(model, fold, fold.rows.valid)])
-    return _with_cutoff(model, table, contest.aim)
+    return _finished(model, table, contest)
 
 # %% ../../../nbs/lib/compare/contest/rounds.ipynb #d033fde2
 def try_out(contest: Contest, candidate: Candidate) -> Trial | None:
@@ -123,6 +128,14 @@ def try_out(contest: Contest, candidate: Candidate) -> Trial | None:
     return Trial(joined(held_out), joined(at_home), choices)
 
 
+def _unfinished_answers(contest: Contest, candidate: Candidate, trial: Trial) -> HeldOut:
+    if contest.data.problem.attribute is not None:
+        fitted = ((candidate.fit(fold), fold) for fold in contest.folds)
+        return joined([predicted(model, fold, fold.rows.test) for model, fold in fitted if model])
+    lone = len(contest.data.layout.sites) == 1  # so only a fifth of the rows is tested
+    return joined([trial.held_out, trial.at_home]) if lone else trial.held_out
+
+
 def fit_on_all(contest: Contest, candidate: Candidate, trial: Trial) -> tuple[Model, list[Result]]:
     "The model to be saved, and the results of its runs."
     device, quiet = contest.options["device"], contest.options["quiet"]
@@ -135,6 +148,4 @@ def fit_on_all(contest: Contest, candidate: Candidate, trial: Trial) -> tuple[Mo
             f"The final fit of {candidate.method} failed ({cause}). Choose another model, or "
             "leave that method out."
         )
-    if contest.aim.has_cutoff:
-        model = _with_cutoff(model, trial.held_out, contest.aim)
-    return model, results
+    return _finished(model, _unfinished_answers(contest, candidate, trial), contest), results

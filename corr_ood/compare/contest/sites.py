@@ -29,9 +29,10 @@ class SiteJudge(Judge):
     def card(self, candidate: Candidate, trial: Trial) -> Card:
         rows, sites, key = [], self.problem.domains, self.aim.metric.key
         at_home = trial.at_home.by(trial.at_home.domain) if len(sites) > 1 else {}
+        recalls = self._recalls(trial.held_out)
         for site, lines in trial.held_out.by(trial.held_out.domain).items():
             seeds = lines.by(lines.seed).values()
-            each = [self._scores(seed) for seed in seeds]
+            each = [self._scores(seed, recalls) for seed in seeds]
             scores = {name: mean_of_known(seed[name] for seed in each) for name in each[0]}
             scores["n"] = len(next(iter(seeds)).y)
             scores["in_domain"] = self._plain_score(at_home[site]) if site in at_home else None
@@ -39,10 +40,20 @@ class SiteJudge(Judge):
         evidence = {r["domain"]: Evidence(np.array([r[key]])) for r in rows if r[key] is not None}
         return Card(candidate, rows, mean_of_known(row[key] for row in rows), evidence)
 
-    def _scores(self, lines: HeldOut) -> dict[str, float | None]:
-        if self.problem.classes:
-            return class_scores(lines.answers, lines.called, lines.y, self.aim.case)
-        return number_scores(lines.called, lines.y)
+    def _recalls(self, lines: HeldOut) -> dict[int, float]:
+        classes = lines.by(lines.y) if self.problem.classes else {}
+        return {k: 100 * float(np.mean(some.called == k)) for k, some in classes.items()}
+
+    def _scores(self, lines: HeldOut, elsewhere: dict[int, float]) -> dict[str, float | None]:
+        if not self.problem.classes:
+            return number_scores(lines.called, lines.y)
+        scores = class_scores(lines.answers, lines.called, lines.y, self.aim.case)
+        if (present := np.count_nonzero(np.bincount(lines.y))) < len(elsewhere):
+            recalls = (elsewhere | self._recalls(lines)).values()
+            scores["balanced_accuracy"] = mean_of_known(recalls) if present > 1 else None
+        if self.aim.case_is_guessed:
+            del scores["sensitivity"], scores["specificity"]
+        return scores
 
     def _plain_score(self, lines: HeldOut) -> float:
         if self.problem.classes:

@@ -28,6 +28,11 @@ class Layout:
     unit: Indices | None = None
     group: Indices | None = None  # Class by attribute, to be spread evenly over the parts
 
+    @property
+    def units(self) -> Indices:
+        "A number for each row, which those share that are not independent."
+        return np.arange(len(self.site)) if self.unit is None else self.unit
+
 
 def _places(codes: Indices) -> dict[int, Indices]:
     "Where each code stands, in order."
@@ -77,7 +82,7 @@ def _fifth_of_units(unit: Indices, rows: Indices, seed: int) -> tuple[Indices, I
     if (count := len(np.unique(unit[rows]))) < 2:
         raise InputError(
             f"Keeping copies and each unit's rows together leaves {count} unit(s) to train on. "
-            "unit should name a column with many values, such as a patient."
+            "unit should name a column with many values, such as a patient, or be False."
         )
     splitter = GroupShuffleSplit(1, test_size=0.2, random_state=seed)
     most, fifth = next(splitter.split(rows, groups=unit[rows]))

@@ -64,7 +64,7 @@ class SiteRange:
     "A measure's mean over the held-out sites, and where the next site's should fall."
 
     mean: float  # With every site counting equally
-    low: float | None  # `None` with fewer than three sites
+    low: float | None  # `None` with fewer than three sites, or tied ones of unknown size
     high: float | None  # Likewise
     sites: int  # How many it rests on
 
@@ -73,18 +73,28 @@ def next_site_range(
     scores: Sequence[float],  # One per held-out site
     top: float | None = None,  # The highest possible score, such as 100; `None` for an error
     level: float = 0.9,  # The share of new sites that the range should cover
+    counts: Sequence[float] | None = None,  # The independent examples behind each score
 ) -> SiteRange:
     "Student's prediction interval for the score at one more site."
     values, count = np.asarray(scores, float), len(scores)
     if not count or not 0 < level < 1 or not ((values >= 0) & (values <= (top or np.inf))).all():
         raise InputError("Give scores between 0 and top, and a level between 0 and 1.")
-    mean = float(values.mean())
-    if count < 3:
+    sizes = np.full(count, np.inf) if counts is None else np.asarray(counts, float)
+    if sizes.shape != values.shape or not (sizes > 0).all():
+        raise InputError("counts must hold one positive number for each score.")
+    mean, edge = float(values.mean()), np.maximum(0.5 / (sizes + 1), 0.005 * np.isinf(sizes))
+    if top:
+        shares = (values / top).clip(edge, 1 - edge)
+        z, noise = logit(shares), 1 / (sizes * shares * (1 - shares))
+    else:
+        z, noise = np.log(values.clip(mean / 100 + 1e-30)), 1 / (2 * sizes)
+    if count < 3 or not (np.ptp(z) or noise.any()):
         return SiteRange(mean, None, None, count)
-    z = logit((values / top).clip(0.005, 0.995)) if top else np.log(values.clip(mean / 100 + 1e-30))
-    half = stats.t.ppf((1 + level) / 2, count - 1) * z.std(ddof=1) * (1 + 1 / count) ** 0.5
-    ends = z.mean() + np.array([-half, half])
+    between = stats.t.ppf((1 + level) / 2, count - 1) * z.std(ddof=1)
+    half = max(between, stats.norm.ppf((1 + level) / 2) * np.median(noise) ** 0.5)
+    ends = z.mean() + np.array([-half, half]) * (1 + 1 / count) ** 0.5
     low, high = top * expit(ends) if top else np.exp(ends)
     if top:  # the logit cannot reach the ends, which real sites do
-        low, high = (0 if low <= 0.0051 * top else low), (top if high >= 0.9949 * top else high)
+        near = 1.02 * top * np.median(edge)
+        low, high = (0 if low <= near else low), (top if high >= top - near else high)
     return SiteRange(mean, float(min(low, mean)), float(max(high, mean)), count)

@@ -34,10 +34,10 @@ def _class_variance(scores: Floats, y: Classes, spread: SiteSpread | None) -> fl
     return max(_shift_variance(spread, _ODDS_PRIOR), shown) / 2  # odds take two classes' shifts
 
 
-def class_adjustment(scores: Floats, y: Classes, spread: SiteSpread | None) -> Adjustment:
-    "The likeliest change to log-probabilities, given these rows."
+def _likeliest(scores: Floats, y: Classes, slope: float, shifts: float, least: float) -> Adjustment:
+    "`slope` and `shifts` are the priors' variances, and the slope is at `least` so much."
     centre, truth = scores.mean(0), np.eye(scores.shape[1])[y]
-    precision = 1 / np.array([_SLOPE_PRIOR**2, *[_class_variance(scores, y, spread)] * len(centre)])
+    precision = 1 / np.array([slope, *[shifts] * len(centre)])
 
     def cost(change: Floats) -> tuple[float, Floats]:
         logs = log_softmax(scores + change[0] * (scores - centre) + change[1:], 1)
@@ -45,9 +45,26 @@ def class_adjustment(scores: Floats, y: Classes, spread: SiteSpread | None) -> A
         slopes = np.array([(excess * (scores - centre)).sum(), *excess.sum(0)])
         return precision @ change**2 / 2 - (truth * logs).sum(), precision * change + slopes
 
-    change = minimize(cost, np.zeros(len(precision)), jac=True, method="L-BFGS-B").x
+    bounds = [(least - 1, np.inf)] + [(-np.inf, np.inf)] * len(centre)
+    change = minimize(cost, np.zeros(len(precision)), jac=True, method="L-BFGS-B", bounds=bounds).x
     shift = change[1:] - change[0] * centre
     return Adjustment(slope=1 + change[0], shift=shift.tolist(), rows=len(y))
+
+
+def class_adjustment(scores: Floats, y: Classes, spread: SiteSpread | None) -> Adjustment:
+    "The likeliest change to log-probabilities, given these rows."
+    return _likeliest(scores, y, _SLOPE_PRIOR**2, _class_variance(scores, y, spread), -np.inf)
+
+# %% ../../../nbs/lib/compare/model/adjusting.ipynb #52c80270
+def risk_adjustment(scores: Floats, y: Classes) -> Adjustment:
+    "The change that makes log-probabilities true of these rows."
+    return _likeliest(scores, y, 1, 9, 0.05)
+
+# %% ../../../nbs/lib/compare/model/adjusting.ipynb #12566cb7
+def rows_to_label(outputs: Floats) -> int:
+    "How many labelled rows to recalibrate from, for a model with these usual outputs."
+    common = float(outputs.mean(0).max().clip(0.5, 0.999)) if outputs.shape[1] > 1 else 0.5
+    return int(float(f"{round(7.5 / (common * (1 - common)), -1):.2g}"))
 
 # %% ../../../nbs/lib/compare/model/adjusting.ipynb #b4f6f4de
 def number_adjustment(predicted: Floats, y: Floats, spread: SiteSpread | None) -> Adjustment:

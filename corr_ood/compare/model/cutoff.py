@@ -6,6 +6,8 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/model/cutoff.ipynb #72ef7a28
+import math
+
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 from scipy.optimize import minimize
@@ -25,6 +27,7 @@ class Cutoff(BaseModel):
     centres: tuple[float, float] | None = (
         None  # Each class's mean held-out log-odds of being a case
     )
+    fixed: bool = False  # It makes the calls of a model that was trained to serve every group
     original: "Cutoff | None" = None  # In a recalibrated model, the one that `compare` chose
 
     def fits(self, classes: int) -> bool:
@@ -46,11 +49,19 @@ def _site_weights(site: Classes) -> Floats:
     return np.asarray(weights / weights.sum())
 
 # %% ../../../nbs/lib/compare/model/cutoff.ipynb #f57c7d73
-def _threshold_for(sensitivity: float, risk: Floats, is_case: Classes, site: Classes) -> float:
+def cases_needed(sensitivity: float) -> int:
+    "The fewest known cases whose lowest is a threshold that meets the aim."
+    return math.ceil(sensitivity / (1 - sensitivity + 1e-12) - 1e-6)
+
+
+def _threshold_for(
+    sensitivity: float, risk: Floats, is_case: Classes, site: Classes, unit: Classes | None
+) -> float:
     if not len(cases := np.flatnonzero(is_case)):
         return 0.0
+    known = len(cases if unit is None else np.unique(unit[cases]))
     cases = cases[np.argsort(risk[cases], kind="stable")]
-    missed = _site_weights(site[cases]).cumsum() * len(cases) / (len(cases) + 1)
+    missed = _site_weights(site[cases]).cumsum() * known / (known + 1)
     last = risk[cases[max(int(np.sum(missed <= 1 - sensitivity + 1e-9)) - 1, 0)]]
     return float(np.clip((last + risk[risk < last].max(initial=0)) / 2, 0, 1))
 
@@ -83,6 +94,7 @@ def choose_cutoff(
     site: Classes,  # A code from 0 for each row
     case: int | None,  # None with more than two classes
     sensitivity: float | None,  # The share of cases to find; None aims at balanced accuracy
+    unit: Classes | None = None,  # Equal for rows that are not independent
 ) -> Cutoff:
     "The cut-off that should meet the aim at a new site."
     if case is None:
@@ -91,7 +103,7 @@ def choose_cutoff(
         shifts = _balancing_shifts(chances, y, site)
         threshold = float(expit(shifts[1 - case] - shifts[case]))
     else:
-        threshold = _threshold_for(sensitivity, chances[:, case], y == case, site)
+        threshold = _threshold_for(sensitivity, chances[:, case], y == case, site, unit)
     odds = _log_odds(chances[:, case])
     first, second = (float(_site_weights(site[y == k]) @ odds[y == k]) for k in (0, 1))
     return Cutoff(case=case, threshold=threshold, sensitivity=sensitivity, centres=(first, second))
@@ -122,7 +134,9 @@ def carried_cutoff(
     "The cut-off that keeps the aim for a recalibrated model."
     cutoff, case = cutoff.original or cutoff, cutoff.case
     judged = [case] if case is not None and cutoff.sensitivity else list(range(len(shift)))
-    if slope <= 0 or np.bincount(y, minlength=len(shift))[judged].min() >= 50:
+    enough = max(50, cases_needed(cutoff.sensitivity or 0))
+    ample = np.bincount(y, minlength=len(shift))[judged].min() >= enough
+    if slope <= 0 or (ample and not cutoff.fixed):
         adjusted = softmax(slope * np.log(chances.clip(1e-4)) + shift, 1)
         moved = choose_cutoff(adjusted, y, 0 * y, case, cutoff.sensitivity)
     elif case is None:

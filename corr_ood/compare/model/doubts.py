@@ -54,9 +54,8 @@ def class_doubts(
         f"{np.sum(y == k)} of the {len(y)} labelled rows are '{classes[k]}', where the model "
         f"expected {chances[:, k].sum():.0f}."
     )
-    if len(present) == 1 and np.log(chances[:, k].clip(1e-4)).sum() < np.log(0.01):
-        yield Doubt(f"{claim} {_AT_RANDOM}", fatal=True)
-    elif sure.max() > max(1.4, 2 * spread.shift if spread else 0):
+    unlikely = len(present) == 1 and np.log(chances[:, k].clip(1e-4)).sum() < np.log(0.01)
+    if unlikely or sure.max() > max(1.4, 2 * spread.shift if spread else 0):
         yield Doubt(f"{claim} That change is large: is it typical of the site? {_AT_RANDOM}")
     yield from _shared_doubts(chances[:, k], y, y == k)
 

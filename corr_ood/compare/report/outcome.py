@@ -86,8 +86,26 @@ class Outcome:
         "Of the saved model. Calibration is mostly noise at one site, and has a table instead."
         rows, keys = [] if self.grouped else self.saved.rows, [*MEASURES]
         keys.remove("calibration_error")
-        scores = {key: [row[key] for row in rows if row.get(key) is not None] for key in keys}
-        return {key: next_site_range(s, MEASURES[key].top) for key, s in scores.items() if s}
+        sites = self.held_out.by(self.held_out.domain).items()
+        sizes = {self.problem.domains[code]: self._sizes(lines) for code, lines in sites}
+        ranges = {}
+        for key in keys:
+            if scored := [row for row in rows if row.get(key) is not None]:
+                each = (sizes[row["domain"]] for row in scored)
+                counts = [size.get(key, size["accuracy"]) for size in each]
+                scores = [row[key] for row in scored]
+                ranges[key] = next_site_range(scores, MEASURES[key].top, counts=counts)
+        return ranges
+
+    def _sizes(self, site: HeldOut) -> dict[str, float]:
+        "How many units stand behind a site's scores."
+        unit, case = self.judge.unit[site.row], self.judge.aim.case
+        sizes: dict[str, float] = {"accuracy": len(np.unique(unit))}
+        if self.problem.classes:
+            each = {k: len(np.unique(unit[site.y == k])) for k in np.unique(site.y).tolist()}
+            even = len(each) ** 2 / sum(1 / count for count in each.values())
+            sizes |= {"balanced_accuracy": even, "auc": even, "sensitivity": each.get(case, even)}
+        return sizes
 
     def beats(self, rival: str) -> dict[str, bool]:
         "Whether the saved model does better than `rival`, by site or group."

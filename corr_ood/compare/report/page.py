@@ -53,15 +53,13 @@ def _bars(outcome: Outcome, yardstick: str) -> list[_Bar]:
 
 # %% ../../../nbs/lib/compare/report/page.ipynb #745a23a9
 def _about_sites(outcome: Outcome) -> dict[str, Any]:
-    classes, case = outcome.problem.classes, outcome.judge.aim.case
+    classes = outcome.problem.classes
     shown = {*MEASURES} - {"log_loss"} | {outcome.metric.key}
     lopsided = lopsided_sites(outcome) if classes and outcome.several else []
     return {
-        "case": None if case is None else classes[case],
         "ranges": [(MEASURES[key], span) for key, span in outcome.ranges.items() if key in shown],
         "bars": _bars(outcome, "constant"),
         "lopsided": some_of(lopsided) if lopsided else None,
-        "risks": risk_check(outcome) if classes else None,
         "calibration": MEASURES["calibration_error"],
     }
 
@@ -71,6 +69,7 @@ def report_page(outcome: Outcome, methods: Table, gallery: str) -> str:
     shortcuts = {s.column: shortcut_note(outcome.problem, s) for s in outcome.findings.shortcuts}
     everyone = [row for card in outcome.cards.values() for row in card.rows]
     used = [column["name"] for column in outcome.about.columns]
+    classes, case = outcome.problem.classes, outcome.judge.aim.case
     page = _TEMPLATES.get_template("groups.html" if outcome.grouped else "sites.html").render(
         {"bars": _bars(outcome, "erm")} if outcome.grouped else _about_sites(outcome),
         outcome=outcome,
@@ -78,6 +77,8 @@ def report_page(outcome: Outcome, methods: Table, gallery: str) -> str:
         summary=summary(outcome),
         steps=next_steps(outcome),
         gallery=gallery,
+        case=None if case is None else classes[case],
+        risks=risk_check(outcome) if classes else None,
         own=by_part(outcome, outcome.saved.rows, with_method=False),
         columns=used,
         reliance=[(n, rise) for n, rise in outcome.reliance.items() if n in used and rise >= 0.005],

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..contest.held_out import HeldOut
+from ..model.encoding import Indices
 from ..read.nouns import counted
 from .outcome import Outcome
 from ...experiment.table import Table
@@ -21,6 +22,7 @@ class _Rates:
     predicted: float
     observed: float
     n: int
+    worth: float  # In independent rows
 
     @property
     def gap(self) -> float:
@@ -28,17 +30,19 @@ class _Rates:
 
     @property
     def noise(self) -> float:
-        return float(2 * (self.predicted * (1 - self.predicted) / self.n) ** 0.5)
+        return float(2 * (self.predicted * (1 - self.predicted) / self.worth) ** 0.5)
 
     @property
     def is_off(self) -> bool:
         return self.gap > max(self.noise, min(0.05, self.predicted / 3), 0.005)
 
 
-def _rates(lines: HeldOut, case: int | None) -> _Rates:
+def _rates(lines: HeldOut, case: int | None, unit: Indices) -> _Rates:
     event = lines.answers.argmax(1) if case is None else np.full(len(lines.y), case)
     risk = lines.answers[np.arange(len(event)), event].clip(0, 1)
-    return _Rates(float(risk.mean()), float(np.mean(lines.y == event)), len(np.unique(lines.row)))
+    rows = np.unique(lines.row)
+    worth = len(np.unique(unit[rows]))
+    return _Rates(float(risk.mean()), float(np.mean(lines.y == event)), len(rows), worth)
 
 # %% ../../../nbs/lib/compare/report/risks.ipynb #38f1ec50
 def _answer(outcome: Outcome, parts: list[_Rates]) -> str:
@@ -65,7 +69,10 @@ def risk_check(outcome: Outcome) -> Table:
         risk = table.answers.max(1) if case is None else table.answers[:, case]
         codes = np.searchsorted(np.quantile(risk, [0.2, 0.4, 0.6, 0.8]), risk)
         title, names = "fifth", ["lowest", "second", "third", "fourth", "highest"]
-    parts = {names[code]: _rates(lines, case) for code, lines in table.by(codes).items()}
+    parts = {
+        names[code]: _rates(lines, case, outcome.judge.unit)
+        for code, lines in table.by(codes).items()
+    }
     cells = [
         [name, f"{100 * part.predicted:.1f}", f"{100 * part.observed:.1f}", f"{part.n:,}"]
         for name, part in parts.items()

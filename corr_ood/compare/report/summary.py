@@ -11,8 +11,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..contest.held_out import HeldOut
 from ..contest.splits import FEWEST_ROWS
 from ..contest.verdict import SiteRange
+from ..model.adjusting import rows_to_label
 from ..model.training import is_guessed
 from ..read.nouns import counted
 from .outcome import Outcome, inert, some_of
@@ -32,6 +34,10 @@ def _number(value: float, key: str) -> str:
     return f"{value:.0f}%" if MEASURES[key].top else MEASURES[key].text(float(f"{value:.3g}"))
 
 
+def _found(table: HeldOut, label: int | None) -> float:
+    return float(np.mean(table.called[table.y == label] == label))
+
+
 def _expected(outcome: Outcome) -> str:
     ranges, classes, aim = outcome.ranges, outcome.problem.classes, outcome.judge.aim
     opening = f"{outcome.where.capitalize()}, expect it to"
@@ -46,8 +52,12 @@ def _expected(outcome: Outcome) -> str:
     right = f"right about {mean['accuracy']} of the time"
     right += f" (always answering '{classes[shares.argmax()]}' averages {always:.0%})."
     lopsided = aim.has_cutoff or shares.max() >= 0.75
-    if aim.case is None or not lopsided or not {"sensitivity", "specificity"} <= set(ranges):
-        return f"{opening} be {right}{_spread(outcome, ranges['accuracy'], 'accuracy')}"
+    if not lopsided or aim.case is None or not {"sensitivity", "specificity"} <= set(ranges):
+        text = f"{opening} be {right}{_spread(outcome, ranges['accuracy'], 'accuracy')}"
+        if lopsided and aim.case_is_guessed:
+            found = [f"{_found(table, k):.0%} of '{classes[k]}'" for k in np.unique(table.y)]
+            text += f" It found {some_of(found)}. For a sensitivity, set positive to the case."
+        return text
     text = f"{opening} find about {mean['sensitivity']} of the cases (sensitivity)."
     text += _spread(outcome, ranges["sensitivity"], "sensitivity")
     text += f" It clears {mean['specificity']} of the others, and is {right}"
@@ -133,10 +143,17 @@ def _tested(outcome: Outcome) -> str:
 def _caveats(outcome: Outcome) -> Iterator[str]:
     aim, findings = outcome.judge.aim, outcome.findings
     if aim.sensitivity:
-        yield f"Its cut-off aims to find {100 * aim.sensitivity:g}% of the cases."
-    if aim.case is not None and aim.case_is_guessed and (aim.has_cutoff or not outcome.grouped):
-        case = outcome.problem.classes[aim.case]
-        yield f"We guessed that a case is '{case}'. If it is the other class, set positive."
+        found = f", and found {_found(outcome.held_out, aim.case):.0%} of those that were held out"
+        yield (
+            f"Its cut-off aims to find {100 * aim.sensitivity:g}% of the cases"
+            f"{found * outcome.grouped}."
+        )
+    if (unit := outcome.problem.unit) is not None:
+        name = f"'{outcome.problem.unit_name}'" if outcome.problem.unit_name else "unit"
+        yield (
+            f"Rows with the same {name} are kept together, so the scores are for new ones: there "
+            f"are {len(np.unique(unit)):,}. That column is no input."
+        )
     if outcome.dropped:
         names = some_of([f"'{name}'" for name in outcome.dropped])
         yield f"It does without {names}, whose relation to {outcome.target} reverses."
@@ -168,8 +185,9 @@ def next_steps(outcome: Outcome) -> list[tuple[str, str]]:
         why = "If more than the class differs, label about a hundred pictures in label.html, then:"
         steps.append((why, command))
     steps.append(("To see how new data differs, with no labels:", f"corr-ood drift {model} {new}"))
-    if not outcome.grouped:
-        named = "" if outcome.problem.target_name or images else " --target COLUMN"
-        why = f"To adjust it to a new {outcome.noun}, from about 30 labelled rows drawn at random:"
-        steps.append((why, f"corr-ood recalibrate {model} {labelled}{named} --out adjusted"))
-    return steps
+    named = "" if outcome.problem.target_name or images else " --target COLUMN"
+    rows = rows_to_label(outcome.held_out.answers)
+    why = (
+        f"To adjust it to a new {outcome.noun}, from about {rows:,} labelled rows drawn at random:"
+    )
+    return [*steps, (why, f"corr-ood recalibrate {model} {labelled}{named} --out adjusted")]

@@ -91,9 +91,6 @@ def method_notes(outcome: Outcome, erm: Run, folds: int) -> Iterator[str]:
     )
     if pictures and not pictures.backbone:
         yield "The trees see only thumbnails of 8 by 8 pixels."
-    if outcome.problem.unit is not None:
-        unit = outcome.problem.unit_name or "unit"
-        yield f"Rows with the same {unit} never stand on both sides of a split."
     if aim.has_cutoff:
         yield "Each fold's cut-off was chosen without the examples that it is scored on."
     if outcome.grouped:
