@@ -1,13 +1,18 @@
 "PGD against an independent implementation, and against attacks with a known answer."
 
 import contextlib
+import copy
 
 import foolbox
 import pytest
 import torch
 import torch.nn.functional as F
+from fastai.callback.core import Callback
+from fastai.data.core import DataLoaders
+from fastai.learner import Learner
 from torch import nn
 
+from corr_ood.callback.perturb import PGD
 from corr_ood.errors import InputError
 from corr_ood.losses.perturb import pgd_attack
 
@@ -21,6 +26,23 @@ def test_pgd_matches_foolbox(steps):
     theirs = attack.run(foolbox.PyTorchModel(model, (0, 1), "cpu"), x, y, epsilon=8 / 255)
     ours = pgd_attack(model.train(), x, y, 8 / 255, steps, 2 / 255, random_start=False)
     torch.testing.assert_close(ours, theirs)
+
+
+def test_train_mode_attacks_with_batch_statistics_and_keeps_the_running_ones():
+    class Seen(Callback):
+        def after_pred(self):
+            self.inputs = self.learn.xb[0]
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(6, 3), nn.BatchNorm1d(3))
+    x, y = torch.rand(12, 6, requires_grad=True), torch.arange(12) % 3
+    twin = copy.deepcopy(model)
+    (slope,) = torch.autograd.grad(F.cross_entropy(twin(x), y), x)
+    cbs = [PGD(0.1, 1, 0.1, random_start=False, train_mode=True), seen := Seen()]
+    dls = DataLoaders([(x.detach(), y)], [], device="cpu")
+    Learner(dls, model, nn.CrossEntropyLoss(), cbs=cbs).fit(1)
+    torch.testing.assert_close(seen.inputs, (x + 0.1 * slope.sign()).clamp(0, 1))
+    assert model[1].num_batches_tracked == 1
 
 
 class Wrapped(nn.Module):

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
 
 from corr_ood import all as ood
 
@@ -54,7 +56,9 @@ def shrunk(run, steps):
 
 
 def test_the_held_resnet_is_the_penalised_one_until_it_is_held(tmp_path):
-    penalty, _, held = (shrunk(run, 4) for run in ood.CMNIST.runs("cpu", "ResNet-20, 24 epochs"))
+    penalty, _, held = (
+        shrunk(run, 4) for run in ood.CMNIST.runs("cpu", "ResNet-20 variant, 24 epochs")
+    )
     *watched, hold = held.methods
     free = ood.execute(replace(penalty, methods=penalty.methods[:1]), tmp_path, "cpu")
     held = ood.execute(replace(held, methods=[*watched, hold.replace(after=2)]), tmp_path, "cpu")
@@ -71,3 +75,40 @@ def test_the_mixed_precision_runs_take_a_step(tmp_path):
     for run in runs:
         result = ood.execute(shrunk(run, 1), tmp_path)
         assert run.precision == "float16" and math.isfinite(result.logs["loss"][0])
+
+
+def test_averaging_draws_changes_no_step_and_saves_what_it_scored(tmp_path):
+    averaged = shrunk(ood.MECHANISM.runs("cpu", "8 draws")[0], 12)
+    plain = replace(averaged, model=averaged.model.replace(draws=1), methods=averaged.methods[:-1])
+    with_draws, without = (ood.execute(run, tmp_path, "cpu") for run in (averaged, plain))
+    assert with_draws.logs["loss"] == without.logs["loss"]
+    last = without.scores["shifted"]["test"]
+    assert with_draws.logs["shifted, last draw"] == pytest.approx(last["accuracy"])
+    torch.manual_seed(0)
+    saved = ood.evaluate(ood.load_model(tmp_path / averaged.id), noise()["shifted"]["test"])
+    assert saved["loss"] == pytest.approx(with_draws.scores["shifted"]["test"]["loss"][-1], 1e-4)
+    assert saved["loss"] != pytest.approx(last["loss"][-1], 1e-4)
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_a_stored_resnet_keeps_its_activated_shortcuts(tmp_path, batch_norm):
+    options = {"depth": 8, "batch_norm": batch_norm}
+    fresh = ood.Run(ood.Spec(noise), ood.Spec("resnet", **options), steps=1, batch_size=4)
+    stored = ood.Run.from_json(fresh.to_json() | {"model": {"call": "resnet", "with": options}})
+    assert stored.id != fresh.id and stored.model.replace() == stored.model
+    ood.execute(stored, tmp_path, "cpu")
+    x, w = torch.rand(2, 3, 28, 28), load_file(tmp_path / stored.id / "model.safetensors")
+
+    def activate(h, name):
+        stats = (w[f"{name}.{k}"] for k in ("running_mean", "running_var", "weight", "bias"))
+        return (F.batch_norm(h, *stats) if batch_norm else h).relu()
+
+    h = F.conv2d(x, w["0.weight"])
+    for i, stride in (1, 1), (2, 2), (3, 2):
+        active = activate(h, f"{i}.activate.0")
+        inner = F.conv2d(active, w[f"{i}.branch.0.weight"], None, stride, 1)
+        out = F.conv2d(activate(inner, f"{i}.branch.1.0"), w[f"{i}.branch.2.weight"], padding=1)
+        h = out + (h if stride == 1 else F.conv2d(active, w[f"{i}.project.weight"], None, 2))
+    for spec in None, fresh.model:
+        model = ood.load_model(tmp_path / stored.id, spec)
+        torch.testing.assert_close(model(x), h.mean((2, 3)) @ w["6.weight"].T)

@@ -109,6 +109,6 @@ def test_resnet_56_steps_with_every_method(tmp_path):
     assert counts == {"pgd": 12, "alp": 15}
     runs = {run.method: replace(run, data=Spec(few_digits), steps=1, batch_size=2) for run in paper}
     results = sweep(list(runs.values()), tmp_path, workers=1)
-    assert len(results) == 8 and {run.model.name for run in runs.values()} == {"resnet"}
+    assert len(results) == 8 and {run.model.name for run in runs.values()} == {"resnet_2"}
     assert [result.status for result in results] == ["done"] * 8
     assert all(math.isfinite(result.logs["loss"][0]) for result in results)

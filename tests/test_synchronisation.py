@@ -2,11 +2,13 @@
 
 import pytest
 import torch
+import toys
 from fastai.callback.core import TrainEvalCallback
 from fastai.data.core import DataLoaders
 from fastai.learner import Learner
 from fastai.optimizer import SGD
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -98,3 +100,33 @@ def test_cuda_itself_sees_no_synchronisation(name):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert learn.cbs[-1].steps_done == 2
+
+
+class CountUploads(TorchFunctionMode):
+    "Counts the moves of `host` tensors to a device. As on a GPU, each move makes a copy."
+
+    def __init__(self, host):
+        super().__init__()
+        self.host, self.count = host, 0
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if func is torch.Tensor.to and any(args[0] is tensor for tensor in self.host):
+            self.count += 1
+            return result.clone()
+        return result
+
+
+SITES = toys.sites()
+
+
+def kept_sites():
+    return SITES
+
+
+def test_a_run_uploads_each_split_once_however_often_it_scores(tmp_path):
+    host = [t for splits in SITES.values() for s in splits.values() for t in (s.x, s.y)]
+    run = ood.Run(ood.Spec(kept_sites), ood.Spec("mlp"), steps=5, held_out=["c"], eval_every=1)
+    with CountUploads(host) as uploads:
+        assert len(ood.execute(run, tmp_path, "cpu").steps) == 5
+    assert uploads.count == len(host)

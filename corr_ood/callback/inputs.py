@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import torch
 from fastai.data.transforms import Normalize
@@ -127,7 +127,30 @@ class Attack:
         def loss(pred: Nested, y: Nested) -> Tensor:
             return _with_loss_scale(learn, learn.loss_func(pred, y, *others))
 
-        return pgd_attack(_OnPixels(pixels), x, y, eps, **vars(self), loss_func=loss, check=check)
+        return pgd_attack(self.target(pixels), x, y, eps, **vars(self), loss_func=loss, check=check)
+
+    def target(self, pixels: Pixels) -> nn.Module:
+        return _OnPixels(pixels)
+
+# %% ../../nbs/lib/callback/inputs.ipynb #0150745e
+class _OnPixelsInTraining(_OnPixels):
+    def train(self, mode: bool = True) -> Self:
+        return self  # the attack asks for evaluation mode
+
+
+class TrainingModeAttack(Attack):
+    "The same, with every layer in the mode that training gave it."
+
+    def __call__(self, pixels: Pixels, x: Tensor, eps: float) -> Tensor:
+        before = [(buffer, buffer.clone()) for buffer in pixels.learn.model.buffers()]
+        try:
+            return super().__call__(pixels, x, eps)
+        finally:
+            for buffer, value in before:
+                buffer.data.copy_(value)
+
+    def target(self, pixels: Pixels) -> nn.Module:
+        return _OnPixelsInTraining(pixels)
 
 # %% ../../nbs/lib/callback/inputs.ipynb #993ea31a
 def attacked_inputs(

@@ -12,7 +12,7 @@ from typing import Unpack
 from torch import Tensor
 
 from .core import PenaltyCallback, PerturbCallback
-from .inputs import Attack, Stats, attacked_inputs, extra_pass
+from .inputs import Attack, Stats, TrainingModeAttack, attacked_inputs, extra_pass
 from .losses import logits_of
 from .nested import map_tensors
 from .options import MethodOptions, PerturbOptions
@@ -35,10 +35,12 @@ class PGD(PerturbCallback):
         step_size: float | None = None,  # By default 2.5 * eps / steps
         random_start: bool = True,  # Begin anywhere within `eps`
         bounds: tuple[float, float] | None = (0.0, 1.0),  # `None` for tables
+        train_mode: bool = False,  # Attack with the batch's own BatchNorm statistics
         **options: Unpack[PerturbOptions],  # `stats`, `inputs`, `rescale`, `reset_opt`
     ) -> None:
         super().__init__(eps, **options)
-        self.attack = Attack(steps, step_size, random_start, bounds)
+        kind = TrainingModeAttack if train_mode else Attack
+        self.attack = kind(steps, step_size, random_start, bounds)
 
     def perturb(self, x: Tensor) -> Tensor:
         return self.attack(self.pixels, x, self.weight)
@@ -59,11 +61,13 @@ class ALP(PenaltyCallback):
         bounds: tuple[float, float] | None = (0.0, 1.0),  # `None` for tables
         stats: Stats | None = None,  # (mean, std), if you normalise without fastai
         inputs: Sequence[int] | None = None,  # Which inputs; by default the largest
+        train_mode: bool = False,  # Attack with the batch's own BatchNorm statistics
         **options: Unpack[MethodOptions],  # `rescale`, `reset_opt`
     ) -> None:
         super().__init__(beta, **options)
         self.eps, self.stats, self.inputs = eps, stats, inputs
-        self.attack = Attack(steps, step_size, random_start, bounds)
+        kind = TrainingModeAttack if train_mode else Attack
+        self.attack = kind(steps, step_size, random_start, bounds)
 
     def before_batch(self) -> None:
         if self.training:

@@ -154,7 +154,7 @@ def add_training_commands(commands: "argparse._SubParsersAction[argparse.Argumen
             f"--{label}", action="append", help=f"only this {label}; may be repeated"
         )
     where, what = again.add_mutually_exclusive_group(), again.add_mutually_exclusive_group()
-    where.add_argument("--workers", type=int, help="local processes; default: one per GPU or core")
+    where.add_argument("--workers", type=int, help="local processes; default: as many as fit")
     where.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster")
     what.add_argument("--dry-run", action="store_true", help="list the runs and estimate the time")
     what.add_argument("--publish", action="store_true", help="add the results to the package")

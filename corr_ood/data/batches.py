@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from .core import Split
+from .core import Domains, Split
 from .sampling import RowPlan
-from .streaming import Pictures, can_read_ahead, fresh_key, read_ahead
+from .streaming import Pictures, can_read_ahead, fresh_key, read_ahead, upload
 
 # %% ../../nbs/lib/data/batches.ipynb #167e4fdc
 def _storable(t: Tensor, device: torch.device) -> Tensor:
@@ -27,6 +27,13 @@ def _resident(splits: Sequence[Split], device: torch.device) -> list[Split]:
     return [Split(*(_storable(t, device).to(device) for t in (s.x, s.y))) for s in splits]
 
 
+def resident_domains(domains: Domains, device: torch.device) -> Domains:
+    "`domains` on `device` if they fit, so that no loader made from them uploads anything."
+    moved = iter(_resident([s for splits in domains.values() for s in splits.values()], device))
+    parts = {domain: {name: next(moved) for name in splits} for domain, splits in domains.items()}
+    return Domains(parts, domains.classes, domains.report_worst, domains.sources)
+
+
 def _laid_out(x: Tensor, device: torch.device) -> Tensor:
     if x.ndim != 4 or x.shape[1] != 3:
         return x
@@ -36,7 +43,7 @@ def _laid_out(x: Tensor, device: torch.device) -> Tensor:
 
 def _joined(parts: Sequence[tuple[Tensor, Tensor]], device: torch.device) -> tuple[Tensor, Tensor]:
     x, y = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
-    x, y = (_storable(t, device).to(device, non_blocking=device.type == "cuda") for t in (x, y))
+    x, y = (upload(_storable(t, device), device) for t in (x, y))
     return _laid_out(x, device), y
 
 # %% ../../nbs/lib/data/batches.ipynb #ef6c2fb2

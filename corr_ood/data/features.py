@@ -10,7 +10,7 @@ import hashlib
 import sqlite3
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import cast
@@ -24,6 +24,7 @@ from .core import Domains, Split
 from .decoding import reading_key
 from .files import cache_dir
 from .images import ImageFiles, check_images
+from .streaming import can_read_ahead, read_ahead, upload
 from ..errors import InputError
 from ..models.backbones import Backbone
 from ..models.tools import has_bfloat16, pick_device
@@ -111,12 +112,8 @@ def half_dtype(device: torch.device) -> torch.dtype:
 
 @torch.inference_mode()
 def _forward(model: Backbone, x: Tensor, dtype: torch.dtype) -> Tensor:
-    if dtype != torch.float32:
-        with torch.autocast(x.device.type, dtype):
-            vectors: Tensor = model(x).float()
-        if vectors.isfinite().all():
-            return vectors
-    return cast(Tensor, model(x))
+    with nullcontext() if dtype == torch.float32 else torch.autocast(x.device.type, dtype):
+        return cast(Tensor, model(x).float())
 
 # %% ../../nbs/lib/data/features.ipynb #5a7985ec
 def cached_vectors(
@@ -143,15 +140,30 @@ def cached_vectors(
         raise InputError(cause) from error
 
 # %% ../../nbs/lib/data/features.ipynb #b71aa6c5
+def _pixels(files: ImageFiles, batches: list[list[int]], device: torch.device) -> Iterator[Tensor]:
+    if can_read_ahead([files]):
+        return read_ahead((([(files, row) for row in rows], None) for rows in batches), device)
+    return (upload(files.load(rows), device) / 255 for rows in batches)
+
+
 def _extracted(
     files: ImageFiles, backbone: str, device: torch.device, dtype: torch.dtype, missing: list[int]
 ) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
     check_images([files.paths[row] for row in missing], files.tolerant)
-    model, batch = _frozen(backbone, device), 8 if device.type == "cpu" else 128
-    for start in range(0, len(missing), batch):
-        x = files.load(rows := missing[start : start + batch])
+    model, size = _frozen(backbone, device), 8 if device.type == "cpu" else 128
+    batches = [missing[start : start + size] for start in range(0, len(missing), size)]
+    unwritten: list[tuple[list[int], NDArray[np.float32]]] = []
+    for rows, x in zip(batches, _pixels(files, batches, device), strict=True):
         x = x.contiguous() if device.type == "mps" else x  # channels-last is faulty there
-        yield rows, _forward(model, x.to(device) / 255, dtype).cpu().numpy()
+        try:
+            launched = _forward(model, x, dtype)
+        finally:
+            yield from unwritten
+        vectors = launched.cpu()
+        if dtype != torch.float32 and not vectors.isfinite().all():
+            vectors = _forward(model, x, torch.float32).cpu()
+        unwritten = [(rows, vectors.numpy())]
+    yield from unwritten
 
 # %% ../../nbs/lib/data/features.ipynb #89853cc1
 def image_features(

@@ -105,6 +105,13 @@ def fresh_key() -> _Key:
     return (int(torch.randint(2**62, ())),)
 
 
+def upload(t: Tensor, device: torch.device) -> Tensor:
+    "`t` on `device`. Only from pinned memory can a copy to a GPU leave Python free to go on."
+    to_gpu = device.type == "cuda" and t.is_cpu
+    pinned = t.pin_memory() if to_gpu and torch.cuda.is_initialized() else t
+    return pinned.to(device, non_blocking=to_gpu)
+
+# %% ../../nbs/lib/data/streaming.ipynb #4d2b6cbe
 class _PendingBatch:
     "A batch that threads are filling."
 
@@ -134,7 +141,7 @@ class _PendingBatch:
 
     def on(self, device: torch.device) -> Tensor:
         "Pixels in [0, 1]. They cross to the device as bytes, a quarter of the traffic."
-        x = self.pixels().to(device, non_blocking=device.type == "cuda").float().div_(255)
+        x = upload(self.pixels(), device).float().div_(255)
         jitters = [jitter for job in self.jobs if (jitter := job.result())]
         return recoloured_batch(x, jitters) if jitters else x
 

@@ -22,6 +22,7 @@ from fastai.callback.fp16 import MixedPrecision, NonNativeMixedPrecision
 from fastai.callback.tracker import TrackerCallback
 from torch import nn
 
+from ..data.batches import resident_domains
 from ..data.core import Domains, data_checksum, training_domains
 from ..data.features import extracting_on
 from ..data.images import ImageFiles, check_images
@@ -166,7 +167,7 @@ def build_learner(
     "The run's learner, ready for `fit_from`."
     warn_of_emulation([run], device)
     _seed_everything(run.seed)
-    model = build_model(run.model, facts, device)
+    model, domains = build_model(run.model, facts, device), resident_domains(domains, device)
     if run.precision != "float32":
         autocast_forward(model, device, getattr(torch, run.precision))
     default_loss = nn.CrossEntropyLoss() if domains.classes else squared_error()

@@ -46,6 +46,15 @@ def _hardware(device: torch.device) -> str:
     return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
 
 
+def _tf32() -> dict[str, bool]:
+    "Whether torch lets a recent GPU round float32 inputs to ten bits. For convolutions it does."
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    if not hasattr(cudnn, "conv"):  # before torch 2.9
+        return {"convolutions": cudnn.allow_tf32, "products": matmul.allow_tf32}
+    kinds = {"convolutions": cudnn.conv, "products": matmul}
+    return {name: kind.fp32_precision == "tf32" for name, kind in kinds.items()}
+
+
 def describe_environment(device: torch.device) -> Stored:
     "The commit, versions and hardware, as stored with a result."
     versions = {name: _version(name) for name in ("torch", "fastai", "numpy")}
@@ -56,4 +65,5 @@ def describe_environment(device: torch.device) -> Stored:
         "versions": versions,
         **machine,
         "threads": torch.get_num_threads(),
+        **({"tf32": _tf32()} if device.type == "cuda" else {}),
     }

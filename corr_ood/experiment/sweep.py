@@ -108,8 +108,20 @@ def _work_through(todo: list[Run], job: Job, pool: Executor | None, quiet: bool)
                 bars.console.print(line, soft_wrap=True)
 
 # %% ../../nbs/lib/experiment/sweep.ipynb #084d6711
+_SMALL_NETWORKS = {"mlp", "digit_net", "shape_net", "resnet", "resnet_2"}
+
+
+def _workers_per_gpu(runs: Sequence[Run], gpus: int) -> int:
+    import torch
+
+    if len(runs) <= gpus or any(run.model.name not in _SMALL_NETWORKS for run in runs):
+        return 1
+    free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in range(gpus))
+    return max(1, min(4, usable_cores() // gpus, free // (4 * 2**30)))
+
+
 def _pool(
-    executor: Executor | str | None, workers: int | None, device: str | None, jobs: int
+    executor: Executor | str | None, workers: int | None, device: str | None, runs: Sequence[Run]
 ) -> AbstractContextManager[Executor | None]:
     if executor is not None:
         return dask_pool(executor) if isinstance(executor, str) else nullcontext(executor)
@@ -119,9 +131,9 @@ def _pool(
 
     where = pick_device(device)
     gpus = torch.cuda.device_count() if where == torch.device("cuda") else 0
-    workers = min(
-        jobs, int(workers or 0) or gpus or (min(usable_cores(), 8) if where.type == "cpu" else 1)
-    )
+    if not workers and gpus:
+        workers = gpus * _workers_per_gpu(runs, gpus)
+    workers = min(len(runs), int(workers or (min(usable_cores(), 8) if where.type == "cpu" else 1)))
     return local_pool(workers, gpus) if workers > 1 else nullcontext()
 
 # %% ../../nbs/lib/experiment/sweep.ipynb #9cd9e3e7
@@ -138,7 +150,7 @@ class SweepOptions(TypedDict, total=False):
 def sweep(
     runs: Sequence[Run],  # Trained in this order
     folder: Path | str = "runs",  # Each run gets a folder below this one
-    workers: int | None = None,  # Local processes; by default one per GPU, or per core up to eight
+    workers: int | None = None,  # Local processes; by default one per core, or up to four per GPU
     executor: Executor | str | None = None,  # Or any executor, or a Dask scheduler's address
     device: str | None = None,  # By default the fastest one available
     checkpoint_seconds: float | None = None,  # By default 30, or more where checkpoints are costly
@@ -157,7 +169,7 @@ def sweep(
     if not todo:
         extend_plan_if_possible(folder, runs)
         return read_runs(folder, runs)
-    with _pool(executor, workers, device, len(todo)) as pool:
+    with _pool(executor, workers, device, todo) as pool:
         extend_plan(folder, [])  # an unusable folder should fail first of all
         _preflight(todo, executor is None, device)
         extend_plan(folder, runs)

@@ -63,7 +63,7 @@ def _baseline(
     lr: float = 1e-3,
 ) -> Run:
     pgd = {"eps": attack[0] / 255, "steps": attack[1]}
-    pgd |= {"step_size": 2 / 255} if preset in FULL_SIZE else {}
+    pgd |= {"step_size": 2 / 255, "train_mode": True} if preset in FULL_SIZE else {}
     ramp = Doubling(value, every=EPOCH if preset in FULL_SIZE else 50)
     methods = {
         "vib": [Spec("VIB", beta=ramp)],
