@@ -1,5 +1,6 @@
 "The files that ask for a few labels: the manifest, the next command, and the page in a browser."
 
+import codecs
 import csv
 import shlex
 import shutil
@@ -24,8 +25,8 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def photos(classes=("cat", "dog"), count=12, root="photos", stem="{}"):
-    rng = np.random.default_rng(0)
+def photos(classes=("cat", "dog"), count=12, root="photos", stem="{}", seed=0):
+    rng = np.random.default_rng(seed)
     for label in classes:
         (folder := Path(root, label)).mkdir(parents=True)
         for i in range(count):
@@ -43,7 +44,7 @@ def offer(problem, folder="study", flags=()):
 
 
 def rows_of(file="study/to_label.csv"):
-    with open(file, encoding="utf-8", newline="") as text:
+    with open(file, encoding="utf-8-sig", newline="") as text:
         return list(csv.DictReader(text))
 
 
@@ -101,6 +102,40 @@ def test_labels_are_never_lost(saved):
     assert offer(problem) and file.read_bytes() == before
 
 
+def label_in_file(count):
+    "Label the first rows, and return each label by its picture's bytes."
+    table = pd.read_csv("study/to_label.csv", dtype=str)
+    table["attribute"] = pd.Series((["'=wet", "sèche"] * count)[:count])
+    table.to_csv("study/to_label.csv", index=False)
+    return labels_by_picture()
+
+
+def labels_by_picture():
+    rows = (row for row in rows_of() if row["attribute"])
+    return {Path("study", row["image"]).read_bytes(): row["attribute"] for row in rows}
+
+
+def misfile(row, name="moved.png"):
+    "Move a listed picture to the other class."
+    other = {"cat": "dog", "dog": "cat"}[row["class"]]
+    return Path("study", row["image"]).rename(Path("photos", other, name))
+
+
+def test_labels_in_the_file_follow_pictures_that_move_or_swap_names():
+    offer(read_problem(photos()))
+    labels, before = label_in_file(14), Path("study/to_label.csv").read_bytes()
+    moved, gone, one, two = (Path("study", row["image"]) for row in rows_of()[:4])
+    misfile(rows_of()[0])
+    del labels[gone.read_bytes()]
+    one.replace(gone), two.rename(one), gone.rename(two)
+    with pytest.warns(UserWarning, match="13 of its 14 labels"):
+        offer(problem := read_problem("photos"))
+    assert labels_by_picture() == labels and not moved.exists()
+    assert facts(read_problem("study/to_label.csv", guess_attribute=True)) == facts(problem)
+    assert Path("study/to_label.old1.csv").read_bytes() == before
+    assert Path("study/to_label.csv").read_bytes().startswith(codecs.BOM_UTF8)
+
+
 def test_a_manifest_without_labels_follows_the_pictures():
     offer(read_problem(photos()))
     offer(read_problem(photos(["eel"])))
@@ -133,12 +168,17 @@ def opened(tab):
     "Opens a study's page from its file, offline, on a phone's screen. Any fault fails the test."
     screen = dict(viewport={"width": 375, "height": 700}, has_touch=True, offline=True)
     context, faults = tab[0].context.browser.new_context(**screen), []
-    page = context.new_page()
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-    page.on("requestfailed", lambda request: faults.append(request.url))
+    context.on("weberror", lambda error: faults.append(error.error))
+    context.on("requestfailed", lambda request: faults.append(request.url))
+    context.on("dialog", lambda d: d.accept() if d.type == "confirm" else refuse(d))
+    context.clock.set_fixed_time(0)
+
+    def refuse(dialog):
+        faults.append(dialog)
+        dialog.dismiss()
 
     def visit(folder="study", looks=()):
+        page = context.new_page()
         page.goto(Path(folder, "label.html").resolve().as_uri())
         for i, look in enumerate(looks):
             if i > 1:
@@ -150,6 +190,17 @@ def opened(tab):
     yield visit
     context.close()
     assert not faults
+
+
+def tap(page, *buttons):
+    "Tap each, a second after the last."
+    for button in buttons:
+        page.clock.set_fixed_time(page.evaluate("Date.now()") / 1000 + 1)
+        page.tap(button)
+
+
+def shown(page):
+    return page.inner_text("#progress")
 
 
 def save(page):
@@ -173,29 +224,93 @@ def test_keys_taps_skip_undo_and_reload(opened):
     page.keyboard.type("12s34u")
     page.reload()
     assert Path(rows_of()[3]["image"]).name == page.get_attribute("#picture", "alt")
-    page.tap("#undo")
-    for button in ("#looks button >> nth=2", "#skip", "#looks button >> nth=0"):
-        page.tap(button)
-    page.tap("#tiles button >> nth=0")
-    page.tap("#looks button >> nth=1")
+    tap(page, "#undo", "#looks button >> nth=2", "#skip", "#looks button >> nth=0")
+    page.keyboard.type("1" * 6 + "2")
+    tap(page, "#tiles button >> nth=0", "#looks button >> nth=1")
     page.locator("#names input").nth(1).fill("grass")
-    assert page.inner_text("#progress") == "4 labelled, 95 to go"
-    expected = ["grass", "grass", "us 1", "", "water", *[""] * 115]
+    assert page.inner_text("#progress") == "11 labelled, 88 to go"
+    expected = ["grass", "grass", "us 1", "", *["water"] * 7, "grass", *[""] * 108]
     assert save(page) == expected
 
-    offer(problem)  # a later page starts from the file
+    offer(problem)  # in another browser, a later page starts from the file
+    page.evaluate("localStorage.clear()")
     page = opened()
     page.keyboard.type("u1")
-    expected[3] = "grass"
+    expected[3] = page.input_value("#names input >> nth=0")
     assert save(page) == expected
-    offer(read_problem(photos(root="others")), "another")
-    assert opened("another").inner_text("#progress") == "0 labelled, 24 to go"
+    offer(read_problem(photos(root="others", seed=1)), "another")
+    assert shown(opened("another")) == "0 labelled, 24 to go"
+    tap(page, "#again")
+    assert shown(opened()) == "0 labelled, 100 to go"
+
+
+@pytest.mark.site
+def test_two_tabs_add_to_each_others_work(opened):
+    offer(read_problem(photos()))
+    idle, busy = opened(), opened(looks=["water", "land"])
+    busy.keyboard.type("12" * 6)
+    idle.wait_for_function("document.querySelector('#progress').textContent.startsWith('12 ')")
+    tap(idle, "#looks button >> nth=1")
+    idle.reload()
+    assert save(idle) == ["water", "land"] * 6 + ["land"] + [""] * 11
+
+
+@pytest.mark.site
+@pytest.mark.filterwarnings("ignore:The pictures have changed")
+@pytest.mark.parametrize("saved, folder", [(False, "study"), (True, "study"), (False, "second")])
+def test_answers_follow_their_pictures_into_a_new_comparison(opened, saved, folder):
+    offer(read_problem(photos()))
+    page, rows = opened(looks=["water", "land"]), rows_of()
+    page.keyboard.type("12" * 6)
+    if saved:
+        save(page)
+    tap(page, "#tiles button >> nth=1", "#looks button >> nth=0")  # newer than the file
+    files = (Path("study", row["image"]).read_bytes() for row in rows)
+    labels = dict(zip(files, ["water", "water", *["water", "land"] * 5], strict=False))
+    misfile(rows[0])
+    Path("study", rows[-1]["image"]).unlink()
+    for study in {"study", folder}:
+        offer(read_problem("photos"), study)
+    save(opened(folder))
+    assert labels_by_picture() == labels
+
+
+@pytest.mark.site
+def test_a_label_changed_in_the_file_beats_the_browsers(opened):
+    offer(problem := read_problem(photos()))
+    page = opened(looks=["water", "land"])
+    page.keyboard.type("12" * 5)
+    save(page)
+    file = Path("study/to_label.csv")
+    file.write_bytes(file.read_bytes().replace(b"water", b"sand", 1))
+    offer(problem)
+    assert save(opened())[:10] == ["sand", "land", *["water", "land"] * 4]
+
+
+@pytest.mark.site
+def test_a_double_click_labels_one_picture(opened):
+    offer(read_problem(photos()))
+    page = opened(looks=["water", "land"])
+    page.dblclick("#looks button >> nth=0")
+    assert shown(page) == "1 labelled, 23 to go"
+
+
+@pytest.mark.site
+@pytest.mark.parametrize("keys", ["1112222222", "11111111222"])
+def test_save_is_offered_as_soon_as_compare_would_take_the_file(opened, keys):
+    offer(read_problem(photos()))
+    page = opened(looks=["water", "land"])
+    page.keyboard.type(keys[:-1])
+    assert page.is_disabled("#save") and page.is_visible("#few")
+    page.keyboard.type(keys[-1])
+    save(page)
+    assert len(read_problem("study/to_label.csv", guess_attribute=True).attributes) == 2
 
 
 @pytest.mark.site
 @pytest.mark.parametrize(
     ("looks", "said"),
-    [(["water"], "two looks"), (["Water", "water "], "same name"), (["a", "N/A"], "empty cell")],
+    [(["water"], "two values"), (["Water", "water "], "same name"), (["a", "N/A"], "empty cell")],
 )
 def test_looks_that_compare_could_not_tell_apart_are_refused(opened, looks, said):
     offer(read_problem(photos()))

@@ -11,9 +11,12 @@ import hashlib
 import io
 import json
 import os
+import re
 import shlex
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +28,7 @@ from ..read.numerals import NEVER_A_NAME
 from ..read.problem import Problem
 from ..read.sheets import read_table
 from ...data.attributes import labelling_order
-from ...data.files import cache_dir, write_together
+from ...data.files import cache_dir, file_checksum, write_together
 from ...errors import InputError
 from ...experiment.table import csv_text
 
@@ -61,16 +64,63 @@ def _manifest(problem: Problem, folder: Path) -> str:
     return csv_text([list(columns), *zip(*columns.values(), strict=True)]) + "\n"
 
 # %% ../../../nbs/lib/compare/labelling/offer.ipynb #58048ceb
+_Manifest = dict[str, Any]  # Its `table`, header first, and the `checksums` of those rows' images
+
+
 def _labels_in(file: Path) -> dict[str, str] | None:
-    "Each labelled image's attribute, or `None` if the file is not a manifest any more."
+    "Each listed image's attribute, or `None` if the file is not a manifest any more."
     if not file.exists():
         return {}
     try:
         table = read_table(file, ["image", "attribute"])
-        pairs = zip(table["image"], table["attribute"], strict=True)
+        return dict(zip(table["image"], table["attribute"], strict=True))
     except (InputError, KeyError):
         return None
-    return {image: look for image, look in pairs if look}
+
+
+def _last_offered(page: Path) -> _Manifest:
+    try:
+        found = re.search(r'<script id="given"[^>]*>(.*?)</script>', page.read_text("utf-8"))
+        return dict(json.loads(found[1])) if found else {}
+    except (OSError, ValueError):
+        return {}
+
+
+def _checksums(manifest: _Manifest) -> dict[str, str]:
+    paths = (row[0] for row in manifest.get("table", [])[1:])
+    return dict(zip(paths, manifest.get("checksums", []), strict=False))
+
+
+def _by_picture(labels: dict[str, str], last: _Manifest, new: _Manifest) -> dict[str, str]:
+    "The labels by checksum. A picture that was retouched is still known by its path."
+    then, now, present = _checksums(last), _checksums(new), set(new["checksums"])
+    pictures = (then[path] if then.get(path) in present else now.get(path) for path in labels)
+    return {p: label for p, label in zip(pictures, labels.values(), strict=True) if p and label}
+
+# %% ../../../nbs/lib/compare/labelling/offer.ipynb #567e9a68
+def _csv(rows: Sequence[Sequence[str]]) -> bytes:
+    return f"{csv_text(rows)}\n".encode("utf-8-sig")  # unmarked, Excel takes it for a code page
+
+
+def _updated(
+    file: Path, listed: dict[str, str], last: _Manifest, new: _Manifest
+) -> dict[Path, bytes]:
+    "What to write so that `file`, which has the `listed` labels, is the `new` manifest."
+    header, *rows = new["table"]
+    if not any(listed.values()):
+        return {file: _csv(new["table"])}
+    is_same = sorted(last.get("table", new["table"])) == sorted(new["table"])
+    if is_same and set(listed) <= {row[0] for row in rows}:
+        return {}
+    labels = [new["labels"].get(picture, "") for picture in new["checksums"]]
+    filled = [[*row[:2], label, *row[3:]] for row, label in zip(rows, labels, strict=True)]
+    names = (file.with_stem(f"{file.stem}.old{number}") for number in count(1))
+    kept = next(name for name in names if not name.exists())
+    add_note(
+        f"The pictures have changed, so {file} is written anew, with {sum(map(bool, labels))} of "
+        f"its {sum(map(bool, listed.values()))} labels. The old file is now {kept.name}."
+    )
+    return {kept: file.read_bytes(), file: _csv([header, *filled])}
 
 # %% ../../../nbs/lib/compare/labelling/offer.ipynb #26e02537
 def _argument(path: Path) -> str:
@@ -91,17 +141,10 @@ def _next_command(problem: Problem, folder: Path, flags: Sequence[str]) -> str:
 _PER_CLASS, _MOST_PICTURES, _SIDE = 50, 400, 224
 
 
-def _page(problem: Problem, manifest: str, labels: dict[str, str], file: Path, command: str) -> str:
-    table, looks = list(csv.reader(io.StringIO(manifest))), sorted({*labels.values()})
-    known = [(i, labels[row[0]]) for i, row in enumerate(table[1:]) if row[0] in labels]
-    given: dict[str, object] = {
-        "table": table,
-        "looks": looks + [""] * (2 - len(looks)),
-        "answers": [(i, looks.index(look)) for i, look in known],
-        "gaps": NEVER_A_NAME,
-        "file": _CSV,
-    }
-    given["key"] = f"corr_ood {hashlib.sha256(json.dumps(given).encode()).hexdigest()}"
+def _page(problem: Problem, manifest: _Manifest, file: Path, command: str) -> str:
+    key = hashlib.sha256("".join(sorted(manifest["checksums"])).encode()).hexdigest()
+    given = manifest | {"key": key, "gaps": NEVER_A_NAME, "file": _CSV}
+    given |= {"fewest": 10, "fewestEach": 3}
     shown = min(_PER_CLASS * len(problem.classes), _MOST_PICTURES, len(problem.y))
     pictures = thumbnails(problem, range(shown), _SIDE)
     return filled_template(
@@ -120,16 +163,19 @@ def offer_labelling(
     if in_memory or not problem.classes:
         return None
     problem = problem.subset(np.asarray(labelling_order(features, problem.y)))
-    manifest, file = _manifest(problem, folder), folder / _CSV
+    text, file = _manifest(problem, folder), folder / _CSV
     try:
-        files = {file: manifest.encode()}
+        text.encode()
     except UnicodeEncodeError as error:
-        line = ascii(manifest[: error.end].rpartition("\n")[2])
+        line = ascii(text[: error.end].rpartition("\n")[2])
         add_note(f"{_CSV} is not written, because a name is not UTF-8: {line}. Rename it.")
         return None
-    if (labels := _labels_in(file)) != {}:
-        files = {}
+    new: _Manifest = {"table": list(csv.reader(io.StringIO(text)))}
+    new["checksums"] = [file_checksum(image)[:16] for image in problem.images]
+    listed, last = _labels_in(file), _last_offered(folder / _PAGE)
+    new["labels"] = _by_picture(listed or {}, last, new)
+    files = {} if listed is None else _updated(file, listed, last, new)
     command = _next_command(problem, folder, flags)
-    page = _page(problem, manifest, labels or {}, file, command)
+    page = _page(problem, new, file, command)
     write_together(files | {folder / _PAGE: page.encode(errors="replace")})
     return command
