@@ -117,7 +117,7 @@ class CountUploads(TorchFunctionMode):
         return result
 
 
-SITES = toys.sites()
+SITES = toys.sites(0)
 
 
 def kept_sites():
