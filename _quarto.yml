@@ -9,7 +9,11 @@ format:
   html:
     theme: [cosmo, theme.scss]
     css: styles.css
-    include-after-body: {text: '<script src="/tables.js"></script><script src="/search.js"></script>'}
+    include-after-body:
+      text: |
+        <script src="/tables.js"></script>
+        <script src="/contents.js"></script>
+        <script src="/search.js"></script>
     toc: true
     toc-depth: 2
     grid: {sidebar-width: 250px, body-width: 860px, margin-width: 170px, gutter-width: 1.2em}

@@ -152,8 +152,8 @@ which is this library as one file that pip can install.</li>
 def downloads(wheel: str, archive: str) -> str:
     "For the landing page, whose reader has no clone."
     return f"""<p>Download <a href="{wheel}" download>the wheel</a>, which is the library as one
-file, or <a href="{archive}" download>the source archive</a>. pip installs either, with any extras
-in brackets (<code>images</code> adds pretrained networks, and <code>dask</code> clusters):</p>
+file, or <a href="{archive}" download>the source archive</a>. With Python 3.11 or later, pip installs
+either, with any extras in brackets (<code>images</code> adds pretrained networks, and <code>dask</code> clusters):</p>
 <div class="sourceCode"><pre class="sourceCode sh"><code class="sourceCode"\
 >pip install "./{wheel}[images]"</code></pre></div>"""
 
@@ -162,7 +162,11 @@ def write_site(root: Path, site: Path, address: str) -> None:
     (site / ".nojekyll").touch()
     notebooks = runnable(root)
     wheel, archive = (next(site.glob(f"corr_ood-*.{end}")).name for end in ("whl", "tar.gz"))
-    machinery = f"{address}/blob/main/nbs/" if address else r"\1notebooks/"
+    machinery = (  # has no pages, so a link leads to GitHub's view of it, or says what it does
+        rf'<a href="{address}/blob/main/nbs/\2">\3</a>'
+        if address
+        else r'<a href="\1notebooks/\2" download>\3 (downloads a notebook)</a>'
+    )
     for path in sorted(root.glob("nbs/**/[!.]*.ipynb")):
         name, text = path.relative_to(root / "nbs").as_posix(), path.read_text(encoding="utf-8")
         if name in notebooks:
@@ -173,7 +177,7 @@ def write_site(root: Path, site: Path, address: str) -> None:
             page = site / page_of(name)
             html = page.read_text(encoding="utf-8")
             html = html.replace(DOWNLOADS_MARK, downloads(wheel, archive))
-            html = re.sub(r'href="((?:\.\.?/)*)(?=lib/)', f'href="{machinery}', html)
+            html = re.sub(r'<a href="((?:\.\.?/)*)(lib/[^"]*)">(.*?)</a>', machinery, html)
             top, title, rest = html.partition('id="title-block-header"')
             line = how_to_run(address, name, wheel) if name in notebooks else ""
             page.write_text(top + title + rest.replace("</header>", "</header>" + line, 1), "utf-8")

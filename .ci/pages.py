@@ -8,6 +8,7 @@ import re
 import sys
 from html import escape
 from pathlib import Path
+from symtable import SymbolTable, symtable
 from typing import Any
 
 from bs4 import BeautifulSoup
@@ -22,6 +23,7 @@ INDEX_MARK = "<!-- The site lists the names here. -->"
 NAME = re.compile(r"```.*?```|^#[^\n]*|\[[^\[\]]*\][({]|`(ood\.)?([^`\n]+)`", re.M | re.S)
 # A learner or a loader has attributes of these names, so only `ood.predict` surely means ours.
 AMBIGUOUS = {"predict", "batch_domain"}
+HIDING = {"hide", "export"}  # nbdev's directives that leave a cell off the page
 
 
 def with_links(text: str, seen: set[str]) -> str:
@@ -102,14 +104,37 @@ def with_folded_solutions(cells: list[Any]) -> list[Any]:
     return result + [end] * is_open
 
 
+def _globals_read(scope: SymbolTable) -> set[str]:
+    own = {s.get_name() for s in scope.get_symbols() if s.is_global() and s.is_referenced()}
+    return own.union(*map(_globals_read, scope.get_children()))
+
+
+def fold_what_is_needed(cells: list[Any]) -> None:
+    "Show, folded, each hidden cell that defines a name which the code on show reads."
+    needed: set[str] = set()
+    for cell in reversed([cell for cell in cells if cell.cell_type == "code"]):
+        scope = symtable(re.sub(r"(?m)^( *)[%!]", r"\1pass  # ", cell.source), "cell", "exec")
+        defined = {s.get_name() for s in scope.get_symbols() if s.is_local()}
+        if cell.directives_.keys() & HIDING or cell.directives_.get("echo") == "false":
+            if cell.get("id") == "install" or not defined & needed:
+                continue
+            only_imports = all(scope.lookup(name).is_imported() for name in defined)
+            summary = "Imports" if only_imports else "Code that the cells below use"
+            cell.directives_ = {k: v for k, v in cell.directives_.items() if k not in HIDING}
+            code = cell.source.replace("#| echo: false\n", "")
+            cell.source = f"#| code-fold: true\n#| code-summary: {summary}\n{code}"
+        needed = (needed | _globals_read(scope)) - defined
+
+
 class Page(Processor):
-    "Numbers the chapters, folds solutions, fills in the reference, and links public names to it."
+    "Numbers the chapters, folds code and solutions, and fills in the reference and links to it."
 
     def __init__(self, nb: Any) -> None:
         super().__init__(nb)
         # `exporti` only keeps a name out of `__all__`. nbdev would drop its cell before `begin`.
         for cell in nb.cells:
             cell.directives_.pop("exporti", None)
+        fold_what_is_needed(nb.cells)
 
     def begin(self) -> None:
         self.path = Path(self.nb.path_)
