@@ -152,8 +152,9 @@ which is this library as one file that pip can install.</li>
 def downloads(wheel: str, archive: str) -> str:
     "For the landing page, whose reader has no clone."
     return f"""<p>Download <a href="{wheel}" download>the wheel</a>, which is the library as one
-file, or <a href="{archive}" download>the source archive</a>. With Python 3.11 or later, pip installs
-either, with any extras in brackets (<code>images</code> adds pretrained networks, and <code>dask</code> clusters):</p>
+file, or <a href="{archive}" download>the source archive</a>. With Python 3.11 or later, pip
+installs either, with any extras in brackets (<code>images</code> adds pretrained networks, and
+<code>dask</code> clusters):</p>
 <div class="sourceCode"><pre class="sourceCode sh"><code class="sourceCode"\
 >pip install "./{wheel}[images]"</code></pre></div>"""
 

@@ -1,17 +1,15 @@
 """What the site adds to the notebooks. nbdev calls `Page` on each, as pyproject.toml says.
 
-As a script, `pages.py readme` and `pages.py search` finish those two files after a build.
+As a script, it finishes the README after a build.
 """
 
 import json
 import re
-import sys
 from html import escape
 from pathlib import Path
 from symtable import SymbolTable, symtable
 from typing import Any
 
-from bs4 import BeautifulSoup
 from colab import SOLUTION
 from fastcore.nbio import mk_cell
 from nbdev.process import Processor
@@ -173,26 +171,5 @@ def finish_readme() -> None:
     path.write_text(re.sub(r"\]\((?:\./|/)?(?=[\w/]+\.(ipynb|qmd))", "](nbs/", text), "utf-8")
 
 
-def finish_search() -> None:
-    "Search the reference by entry, where Quarto goes by page and section. search.js ranks them."
-    site = ROOT / "_docs"
-    path, records = site / "search.json", []
-    pages = dict.fromkeys(page.with_suffix(".html").as_posix() for page in entry_pages().values())
-    for page in pages:
-        html = BeautifulSoup((site / page).read_text(encoding="utf-8"), "html.parser")
-        for section in html.select("section.entry"):
-            name, parts = section["id"], section.select(":scope > :is(p, dl, ul)")
-            text = escape(" ".join(part.get_text(" ") for part in parts))
-            # Quarto groups results by address. A query sets this one apart from its page.
-            href = f"{page}?entry={name}#{name}"
-            record = {"objectID": href, "href": href, "title": name, "section": "", "entry": name}
-            records.append({**record, "text": " ".join(text.split()), "crumbs": ["Reference"]})
-    for record in json.loads(path.read_bytes()):
-        if record["href"].partition("#")[0] in pages:
-            record["text"] = re.split(rf"(?m)^(?:{'|'.join(entry_pages())})$", record["text"])[0]
-        records.append(record)
-    path.write_text(json.dumps(records), encoding="utf-8")
-
-
 if __name__ == "__main__":
-    {"readme": finish_readme, "search": finish_search}[sys.argv[1]]()
+    finish_readme()

@@ -1,45 +1,104 @@
-// Quarto's search asks Fuse for the whole query as one phrase. This stands in for Fuse: it finds
-// the words in any order, and puts a public name's own entry first.
+// Quarto's search asks Fuse for the whole query as one phrase. This stands in for Fuse, and asks
+// MiniSearch, which ranks by BM25, for each word. .ci/search.py writes the records.
 {
-  const FILLER = new Set("a an and can do for how i in is my of on or the to what".split(" "));
+  const LIBRARIES = new URL("site_libs/search/", document.currentScript.src);
   const IMPORT_PATH = /\b(?:corr_)?ood\.(?:\w+\.)*/g;
-  const count = (text, word) => text.split(word).length - 1;
+  const WORD = /[\p{L}\p{N}]+(?:[-_][\p{L}\p{N}]+)*/gu;
+  const FILLER = "a an and are can do does for how i in is it my of on or should the to use what with";
+  // What a reader may call the things that these pages call by the last name in each line.
+  const OTHER_NAMES = [
+    "threshold cutoff",
+    "recall tpr sensitivity",
+    "fairness bias equity subgroup demographic group",
+    "imbalanced imbalance unbalanced skewed rare",
+    "bibtex citation cite",
+    "setup installation install",
+    "spurious confounder confounding shortcut",
+    "environment hospital centre site domain",
+    "photo photograph picture image",
+    "tabular csv spreadsheet table",
+    "slow fast faster performance speed",
+    "cuda gpu",
+    "deploy serve export ship",
+    "hyperparameter setting",
+    "nlp sentence text",
+    "cli flag command",
+    "uncertainty confidence interval",
+    "nan blank missing gap",
+  ];
+  const FIELDS = { heading: 3, title: 1, text: 1, code: 0.2 }; // what a match in each is worth
 
-  // As in BM25, repeats of a word count ever less, and long texts need more of them.
-  function strength({ heading, text }, word) {
-    const repeats = count(text, word);
-    return repeats / (repeats + 0.5 + text.length / 2000) + Number(heading.includes(word));
+  async function makeIndex(records) {
+    const [{ default: MiniSearch }, { stemmer }] = await Promise.all(
+      ["minisearch.js", "stemmer.js"].map((file) => import(new URL(file, LIBRARIES))),
+    );
+    const american = (word) =>
+      word.replace(/(?<=...)is(?=e|ation|ing)/, "iz").replace(/(?<=...)our/, "or");
+    const stem = (word) => stemmer(american(word.toLowerCase().replace(/[-_]/g, "")));
+    const index = new MiniSearch({
+      fields: Object.keys(FIELDS),
+      // "cut-off" is found as "cutoff", and as "cut off".
+      tokenize: (text) => (text.match(WORD) ?? []).flatMap((w) => [...new Set([w, ...w.split(/[-_]/)])]),
+      processTerm: stem,
+      searchOptions: { boost: FIELDS, tokenize: (term) => [term], processTerm: (term) => term },
+    });
+    index.addAll(records.map((r, id) => ({ ...r, id, heading: r.section || r.title })));
+    return { index, stem, synonyms: OTHER_NAMES.map((line) => line.split(" ").map(stem)) };
   }
 
-  window.Fuse = class {
-    records = [];
+  // Each record's best match for one word: as it is, by another name, or as the start of a word.
+  // Only a word that is found in none of these ways is taken for a slip, or split at its hyphens.
+  function matches({ index, stem, synonyms }, word, isLast) {
+    const [term, best] = [stem(word), new Map()];
+    const look = (query, worth, options) =>
+      index.search(query, options).forEach(({ id, score, terms }) => {
+        if (worth * score > (best.get(id)?.score ?? 0)) best.set(id, { score: worth * score, terms });
+      });
+    look(term, 1, { prefix: isLast && !index.search(term).length });
+    for (const line of synonyms.filter((names) => names.includes(term))) look(line.at(-1), 0.9);
+    if (!best.size) look({ combineWith: "AND", queries: word.split(/[-_]/).map(stem) }, 1, { fuzzy: 0.25 });
+    return best;
+  }
 
-    add(item) {
-      const heading = (item.section || item.title).toLowerCase();
-      this.records.push({ item, heading, text: `${item.title} ${item.text}`.toLowerCase() });
+  // From the sentence that holds most of the terms. Quarto shows it as HTML.
+  function snippet(text, terms, stem) {
+    const sentences = text.split(/(?<=[.?:]) (?=\p{Lu})/u);
+    const counts = sentences.map((sentence) => {
+      const stems = (sentence.match(WORD) ?? []).map(stem);
+      return terms.filter((term) => stems.includes(term)).length;
+    });
+    const rest = sentences.slice(counts.indexOf(Math.max(...counts))).join(" ");
+    return new Option(rest.replace(/^(.{200}\S*) .*/s, "$1 …")).innerHTML;
+  }
+
+  // Quarto makes further instances, with a few results in each. All of ours search everything.
+  const records = [];
+  let ready;
+
+  window.Fuse = class {
+    add(record) {
+      if (!ready) records.push(record);
     }
 
-    search(query, { limit }) {
+    async search(query, { limit }) {
+      const tools = await (ready ??= makeIndex(records));
       const name = query.trim().replace(IMPORT_PATH, "").replace(/\(\)?$/, "");
-      const words = (name.toLowerCase().match(/[\p{L}\p{N}_]+/gu) ?? [])
-        .filter((word) => !FILLER.has(word))
-        .map((word) => word.replace(/^(\p{L}{4,}?)(ing|ed|es|e|s)$/u, "$1")); // its stem
-      const results = this.records.map(({ item }) => ({ item, words: 0, score: 0 }));
-      for (const word of words) {
-        const strengths = this.records.map((record) => strength(record, word));
-        const rarity = Math.log(1 + results.length / (1 + strengths.filter(Boolean).length));
-        results.forEach((result, i) => {
-          result.words += strengths[i] > 0;
-          result.score += rarity * strengths[i];
-        });
-      }
-      // Case tells `RVP` from `rvp`, and matters only between such twins.
-      const named = ({ item: { entry = "" } }) =>
-        (entry === name) + (entry.toLowerCase() === name.toLowerCase());
+      const all = name.match(WORD) ?? [];
+      const telling = all.filter((word) => !FILLER.split(" ").includes(word.toLowerCase()));
+      const words = telling.length ? telling : all;
+      const found = words.map((word, i) => matches(tools, word, i === words.length - 1));
+      const results = records.map((record, id) => {
+        const hits = found.map((best) => best.get(id)).filter(Boolean);
+        const score = hits.length ** 2 * hits.reduce((sum, hit) => sum + hit.score, 0);
+        // A public name's own entry comes first. Case tells `RVP` from `rvp`.
+        const named = (record.entry === name) + (record.entry?.toLowerCase() === name.toLowerCase());
+        return { record, named, score, terms: hits.flatMap((hit) => hit.terms) };
+      });
       return results
-        .filter((result) => result.words)
-        .sort((a, b) => named(b) - named(a) || b.words - a.words || b.score - a.score)
-        .slice(0, limit);
+        .filter((result) => result.score)
+        .sort((a, b) => b.named - a.named || b.score - a.score)
+        .slice(0, limit)
+        .map(({ record, terms }) => ({ item: { ...record, text: snippet(record.text, terms, tools.stem) } }));
     }
   };
 }

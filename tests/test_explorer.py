@@ -11,7 +11,7 @@ pytestmark = pytest.mark.site
 
 
 MOVE = """(form, sliders) => Object.entries(sliders).forEach(([name, value]) => {
-  form.elements[name].value = value;
+  Object.assign(form.elements[name], {step: "any", value}); // also between a slider's stops
   form.elements[name].dispatchEvent(new Event("input", {bubbles: true}));
 })"""
 
@@ -110,6 +110,18 @@ def test_the_numbers_follow_the_sliders_after_going_back(page, address):
     page.wait_for_selector("#explorer input[name=r4]")  # hidden, unless the figure was redrawn
     assert page.input_value("#explorer input[name=lam]") == "2.5"
     assert_agrees_with_the_library(page)
+
+
+def test_a_finger_can_set_the_values_that_the_exercises_ask_for(page, address):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(address + "explorer.html")
+    slider, thumb = page.locator("#explorer input[name=lam]"), 16
+    box = slider.bounding_box()
+    for value in (0.5, 1, 2):
+        for slip in (-2, 2):  # pixels
+            x = thumb / 2 + (box["width"] - thumb) * value / 3 + slip
+            slider.click(position={"x": x, "y": box["height"] / 2})
+            assert float(slider.input_value()) == value
 
 
 COVERED = """(slider, top) => {
