@@ -125,10 +125,9 @@ def test_a_unit_stops_a_model_from_scoring_by_memory(tmp_path):
     who = rng.integers(60, size=900)
     table = pd.DataFrame(rng.normal(rng.normal(size=(60, 3))[who], 0.01)).add_prefix("x")
     table = table.assign(patient=who, site=np.arange(900) % 3, ill=who % 2)
-    assert "--unit patient" in " ".join(check(table, "ill", "site").notes)
     options = dict(model="linear", **TOKEN)
-    leaky = compare(table, tmp_path / "a", "ill", "site", ignore=["patient"], **options)
-    honest = compare(table, tmp_path / "b", "ill", "site", unit="patient", **options)
+    leaky = compare(table, tmp_path / "a", "ill", "site", unit=False, **options)
+    honest = compare(table, tmp_path / "b", "ill", "site", **options)
     scores = [np.mean([row["accuracy"] for row in lines(o, "trees")]) for o in (leaky, honest)]
     assert scores[0] > 95 and scores[1] < 70
 
