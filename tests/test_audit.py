@@ -25,6 +25,8 @@ PEERS = {
     "balanced-accuracy": lambda t: 100 * metrics.balanced_accuracy_score(t.ill, t.prediction),
     "sensitivity": lambda t: 100 * metrics.recall_score(t.ill, t.prediction, pos_label="yes"),
     "specificity": lambda t: 100 * metrics.recall_score(t.ill, t.prediction, pos_label="no"),
+    "precision": lambda t: 100 * metrics.precision_score(t.ill, t.prediction, pos_label="yes"),
+    "npv": lambda t: 100 * metrics.precision_score(t.ill, t.prediction, pos_label="no"),
     "auc": lambda t: metrics.roc_auc_score(t.ill, t.p_yes),
     "brier": lambda t: metrics.brier_score_loss(t.ill == "yes", t.p_yes),
     "log-loss": lambda t: metrics.log_loss(t.ill, t.p_yes),
@@ -51,9 +53,7 @@ def test_a_sensitivity_is_as_sure_as_its_cases_are_many():
     assert audit(table, "ill", metric="balanced-accuracy").low[0] < 72
 
 
-@pytest.mark.parametrize(
-    "metric", ["accuracy", "balanced-accuracy", lambda y, p: 100 * (y == p).mean()]
-)
+@pytest.mark.parametrize("metric", ["accuracy", lambda y, p: 100 * (y == p).mean()])
 @pytest.mark.parametrize("called", ["cat", "dog"])
 def test_three_rows_look_unsure(metric, called):
     table = pd.DataFrame({"set": ["few"] * 3 + ["many"] * 20, "y": ["cat"] * 13 + ["dog"] * 10})
@@ -109,7 +109,8 @@ def test_any_scores_serve_auc_and_a_group_of_one_class_has_none():
     table["points"] = (5 * table.p_yes).round().astype(int)
     found = audit(table[:60], "ill", "points", metric="auc")
     assert found.score[0] == pytest.approx(metrics.roc_auc_score(table.ill[:60], table.points[:60]))
-    assert audit(table, "ill", by="ill", metric="auc").score.isna().all()
+    for metric in ("auc", "balanced-accuracy"):
+        assert audit(table, "ill", by="ill", metric=metric).score.isna().all()
 
 
 def test_gaps_form_a_group_and_unscorable_rows_are_named():
@@ -135,6 +136,10 @@ def test_gaps_form_a_group_and_unscorable_rows_are_named():
         (dict(metric="f1"), "metric must be"),
         (dict(metric=lambda y, p: y == p), "one number"),
         (dict(metric="sensitivity", positive="ill"), "no and yes"),
+        (dict(unit="wart"), "no column 'wart'"),
+        (dict(unit="ill"), "also the target"),
+        (dict(unit=True), "name of a column"),
+        (dict(prediction="label", metric=metrics.roc_auc_score), "needs probabilities"),
         (dict(prediction="blank"), "No row has both"),
     ],
 )
@@ -143,3 +148,109 @@ def test_bad_input_names_its_cause(options, cause):
     table = table.assign(coded=1 * (table.ill == "yes"), percent=100 * table.p_yes)
     with pytest.raises(InputError, match=cause):
         audit(table, "ill", **options)
+
+
+@pytest.fixture
+def point_only(monkeypatch):
+    "scikit-learn takes seconds over a thousand resamples."
+    monkeypatch.setattr("corr_ood.compare.scores.judges.resampled_interval", lambda *_: (0, 1))
+
+
+CODINGS = [("normal", "abnormal"), ("no", "yes"), (1, 0), (1, 2), (2, 1), (-1, 1), (False, True)]
+
+
+@pytest.mark.parametrize("well, ill", CODINGS, ids=str)
+def test_a_function_honours_positive_and_gets_what_it_needs(well, ill, point_only):
+    plain = patients(60)
+    y, called, risk = plain.ill == "yes", plain.prediction == "yes", plain.p_yes
+    table = pd.DataFrame({"y": np.where(y, ill, well), "prediction": np.where(called, ill, well)})
+    table = table.assign(**{f"p_{well}": 1 - risk, f"p_{ill}": risk, "risk": risk})
+    for function, column, given in [
+        (metrics.average_precision_score, "prediction", risk),
+        (lambda y, p: metrics.roc_auc_score(y, p), f"p_{well}", risk),
+        (metrics.log_loss, "risk", risk),
+        (metrics.f1_score, "prediction", called),
+        (metrics.recall_score, "risk", risk > 0.5),
+        (lambda y, p: (y == p).mean(), "risk", risk > 0.5),
+    ]:
+        found = audit(table, "y", column, metric=function, positive=ill)
+        assert found.score[0] == pytest.approx(function(y, given))
+
+
+def test_a_function_that_names_the_classes_keeps_them(point_only):
+    table = patients(60)
+    found = audit(table, "ill", metric=lambda y, p: np.mean(p[y == "yes"] == "yes"), positive="yes")
+    assert 100 * found.score[0] == pytest.approx(PEERS["sensitivity"](table))
+    found = audit(table, "ill", metric=lambda y, p: metrics.roc_auc_score(y == "yes", p))
+    assert found.score[0] == pytest.approx(PEERS["auc"](table))
+
+
+def test_a_function_gets_a_column_for_each_of_several_classes(point_only):
+    rng = np.random.default_rng(0)
+    chances, y = softmax(rng.normal(size=(40, 3)), 1), rng.choice([2, 10, 30], 40)
+    table = pd.DataFrame(chances, columns=["p_2", "p_10", "p_30"]).assign(y=y, prediction=2)
+    found = audit(table, "y", metric=metrics.log_loss)
+    assert found.score[0] == pytest.approx(metrics.log_loss(y, chances))
+
+
+@pytest.mark.parametrize("metric", ["sensitivity", "precision", "npv", metrics.f1_score])
+def test_the_case_is_never_guessed(metric):
+    table = patients(60).replace({"yes": "died", "no": "discharged"})[["ill", "prediction", "old"]]
+    with pytest.raises(InputError, match="positive"):
+        audit(table, "ill", metric=metric)
+    with pytest.raises(InputError, match="positive"):
+        audit(table, "ill", "old")
+    assert audit(table, "ill").score[0] == pytest.approx(PEERS[None](table))
+
+
+@pytest.mark.filterwarnings("ignore:.*the larger code")
+@pytest.mark.parametrize("well, ill", [(0, 1), (1, 2), (-1, 1)])
+@pytest.mark.parametrize("name", ["risk", "prob_{well}", "P({ill})", "xgb_proba_{well}", "{well}"])
+def test_probabilities_are_read_as_their_own_classes(well, ill, name):
+    plain, column = patients(60), name.format(well=well, ill=ill)
+    table = pd.DataFrame({"y": np.where(plain.ill == "yes", ill, well)})
+    table[column] = plain.p_no if "well" in name else plain.p_yes
+    right = (plain.p_yes > 0.5) == (plain.ill == "yes")
+    assert audit(table, "y", column).score[0] == pytest.approx(100 * right.mean())
+
+
+def test_unsure_clears_nobody():
+    said = ["no"] * 2 + ["unsure"] * 3 + ["yes"] + ["no", "unsure", "yes", "yes"]
+    table = pd.DataFrame({"ill": ["no"] * 6 + ["yes"] * 4, "prediction": said})
+    by_hand = {"specificity": 2 / 6, "sensitivity": 2 / 4, "npv": 2 / 3, "precision": 2 / 3}
+    with pytest.warns(UserWarning, match="count as wrong"):
+        for metric, share in by_hand.items():
+            assert audit(table, "ill", metric=metric).score[0] == pytest.approx(100 * share)
+        assert audit(table[:5], "ill", metric="specificity").score[0] == pytest.approx(40)
+
+
+@pytest.mark.parametrize("well, ill", CODINGS, ids=str)
+@pytest.mark.parametrize("all_ill", [False, True])
+def test_a_batch_of_one_class_has_the_scores_that_it_can_have(well, ill, all_ill, point_only):
+    risk = np.linspace(0.05, 0.65, 4)
+    table = pd.DataFrame({"y": ill if all_ill else well, "risk": risk})
+    table["prediction"] = np.where(risk > 0.5, ill, well)
+    brier = audit(table[["y", "risk"]], "y", "risk", metric="brier", positive=ill).score[0]
+    assert brier == pytest.approx(np.mean((risk - all_ill) ** 2))
+    for column in ("risk", "prediction"):
+        found = [
+            audit(table, "y", column, metric=metric, positive=ill).score[0]
+            for metric in ("sensitivity", "specificity")
+        ]
+        assert found == pytest.approx([25, np.nan] if all_ill else [np.nan, 75], nan_ok=True)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "auc"])
+def test_copying_each_row_tenfold_narrows_no_interval(metric):
+    once = patients(60).rename_axis("patient_id").reset_index()
+    tenfold = once.loc[once.index.repeat(10)]
+
+    def width(table, **options):
+        found = audit(table, "ill", metric=metric, **options)
+        return found.high[0] - found.low[0]
+
+    with pytest.warns(UserWarning, match="'patient_id' is taken for the unit"):
+        assert width(tenfold) == pytest.approx(width(once), rel=0.15)
+    renamed = tenfold.rename(columns={"patient_id": "bed"})
+    assert width(renamed, unit="bed") == pytest.approx(width(once), rel=0.15)
+    assert width(tenfold, unit=False) < 0.5 * width(once)

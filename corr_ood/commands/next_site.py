@@ -58,8 +58,12 @@ def add_next_site_commands(commands: Any) -> None:
     score.add_argument("--against", metavar="COLUMN", help="another model's, for the paired gain")
     score.add_argument(
         "--metric",
-        help="accuracy (default), balanced-accuracy, sensitivity, specificity, auc, brier, "
-        "log-loss; rmse (default), mae",
+        help="accuracy (default), balanced-accuracy, sensitivity, specificity, precision, "
+        "npv, auc, brier, log-loss; rmse (default), mae",
+    )
+    score.add_argument("--unit", metavar="COLUMN", help="such as the patient; default: found")
+    score.add_argument(
+        "--no-unit", dest="unit", action="store_const", const=False, help="rows are independent"
     )
     score.add_argument("--positive", metavar="CLASS", help="of two classes, the case")
     score.add_argument("--exact-labels", action="store_true", help="keep A and a apart")

@@ -6,23 +6,24 @@
 __all__ = ['audit']
 
 # %% ../../nbs/lib/compare/audit.ipynb #78868c9d
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from .read.columns import Reader
 from .read.grid import add_note, find_columns
-from .read.labels import read_labels
+from .read.labels import read_labels, unit_codes
 from .read.problem import as_list
 from .read.sheets import Reading
 from .read.sources import as_grid
+from .read.units import find_unit
 from .scores.display import SCORE_COLUMNS, Audit
 from .scores.intervals import Values
+from .scores.judges import Trial, complete_rows
 from .scores.predictions import Labels
-from .scores.trials import Trial, complete_rows, read_trial
+from .scores.trials import read_trial
 from ..errors import InputError
 
 # %% ../../nbs/lib/compare/audit.ipynb #2445177a
@@ -69,12 +70,32 @@ def _scorable_rows(trial: Trial, reader: Reader) -> Values:
     return keep
 
 
-def _scores(trial: Trial, rows: Values) -> dict[str, float]:
+def _scores(trial: Trial, rows: Values, unit: Values) -> dict[str, float]:
     y, models = trial.y[rows], [predicted[rows] for predicted in trial.models]
-    with warnings.catch_warnings(action="ignore"):  # a function's, about odd resamples
-        values = [len(rows), *trial.judge.scored(y, models[0])]
-        values += trial.judge.gained(y, *models) if len(models) > 1 else ()
+    values = [len(rows), *trial.judge.scored(y, models[0], unit[rows])]
+    values += trial.judge.gained(y, models[0], models[1], unit[rows]) if len(models) > 1 else ()
     return dict(zip(SCORE_COLUMNS, values, strict=False))
+
+# %% ../../nbs/lib/compare/audit.ipynb #3e562b33
+def _units(reader: Reader, unit: str | bool | None, scored: list[str], by: list[str]) -> Values:
+    "A number for each row's unit."
+    grid, missing = reader.grid, reader.reading.missing
+    if unit is None and (found := find_unit(grid, [*scored, *by], missing)):
+        return found[1]
+    if isinstance(unit, str) and (name := find_columns(grid, [unit])[0]) not in by:
+        if name in scored:
+            raise InputError(f"The unit '{name}' is also the target or a prediction.")
+        return unit_codes(grid.columns[name], missing)[0]
+    return np.arange(len(grid))
+
+
+def _ranked(groups: pd.DataFrame, scores: pd.DataFrame, trial: Trial, metric: object) -> Audit:
+    rising, name = trial.judge.sign > 0, getattr(metric, "__name__", "score")
+    found = Audit(
+        groups.join(scores).sort_values("score", ascending=rising, kind="stable", ignore_index=True)
+    )
+    found.attrs["metric"] = trial.key or name.replace("<lambda>", "score")
+    return found
 
 # %% ../../nbs/lib/compare/audit.ipynb #3f551547
 def audit(
@@ -85,6 +106,7 @@ def audit(
     against: str | None = None,  # Another model's column, for the paired gain over it
     metric: str | Callable[[Any, Any], float] | None = None,  # A name, or `f(true, predicted)`
     *,
+    unit: str | Literal[False] | None = None,  # Whose rows belong together; found unless `False`
     positive: object = None,  # Of two classes, the case
     exact_labels: bool = False,  # Keep labels apart that differ only in case
     missing: Sequence[str] = (),  # Spellings of a gap
@@ -95,25 +117,22 @@ def audit(
     """Each group's `n`, `score` and 95% interval from `low` to `high`, worst first.
 
     The metric is accuracy in percent for classes, and RMSE for numbers, unless it is one of
-    `compare`'s, `sensitivity` or `specificity`. A `gain` above 0 favours `prediction`."""
+    `compare`'s, `sensitivity`, `specificity`, `precision` or `npv`. A `gain` above 0 favours
+    `prediction`. Intervals count units, such as patients, and not rows."""
     models = [prediction] if against is None else [prediction, against]
     if not all(isinstance(name, str | int) for name in [target, *models]):
         raise InputError("target, prediction and against must be the names of columns.")
+    if not (unit is None or unit is False or isinstance(unit, str)):
+        raise InputError("unit must be the name of a column, or False.")
     wanted = [str(name) for name in [target, *models, *as_list(by)]]
     reading = Reading(wanted, encoding, sheet, decimal, as_list(missing))
     labels = Labels(reader := Reader(as_grid(table, reading), reading), exact_labels, [])
     target, *names = find_columns(reader.grid, wanted)
-    as_text = isinstance(table, pd.DataFrame) and not isinstance(
-        reader.grid.columns[target], np.ndarray
-    )
-    trial = read_trial(labels, target, names[: len(models)], metric, positive, as_text)
-    by = list(dict.fromkeys(names[len(models) :]))
+    typed = isinstance(reader.grid.columns[target], np.ndarray)
+    as_text = isinstance(table, pd.DataFrame) and not typed
+    models, by = names[: len(models)], list(dict.fromkeys(names[len(models) :]))
+    trial = read_trial(labels, target, models, metric, positive, as_text)
     groups, members = _groups(table, labels, by, _scorable_rows(trial, reader))
-    found = groups.join(pd.DataFrame([_scores(trial, rows) for rows in members]))
-    found = Audit(
-        found.sort_values("score", ascending=trial.judge.sign > 0, kind="stable", ignore_index=True)
-    )
-    found.attrs["metric"] = trial.key or getattr(metric, "__name__", "score").replace(
-        "<lambda>", "score"
-    )
-    return found
+    units = _units(reader, unit, [target, *models], by)
+    scores = pd.DataFrame([_scores(trial, rows, units) for rows in members])
+    return _ranked(groups, scores, trial, metric)

@@ -29,6 +29,11 @@ def _usual_case(classes: Sequence[str]) -> tuple[int, bool]:
     return int(not _NOT_A_CASE.match(names[1])), True
 
 
+def usual_partners(name: str) -> list[str]:
+    "The classes that convention pairs with this one, the likeliest first."
+    return [pair[pair[0] == name.lower()] for pair in _CONVENTIONS if name.lower() in pair]
+
+
 def _named_case(classes: Sequence[str], positive: object) -> int:
     spellings = [str(positive)]
     if isinstance(positive, Real) and float(positive) % 1 == 0:  # 1.0 and True may mean "1"

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .intervals import Values, Versions, resampled_interval
-from .measures import share_interval
+from .intervals import Values, Versions, resampled_interval, share_count
+from .measures import Classes, share_interval
 
 # %% ../../../nbs/lib/compare/scores/judges.ipynb #c852e473
 def class_stand_ins(y: Values, called: Values, classes: int) -> Versions:
@@ -32,6 +32,17 @@ def number_stand_ins(y: Values, predicted: Values) -> Versions:
     return predicted, y, y + 2 * np.abs(predicted - y).max()
 
 # %% ../../../nbs/lib/compare/scores/judges.ipynb #28c868be
+Scored = tuple[float, float, float]
+
+
+def _strata(y: Values) -> Values:
+    return np.zeros(len(y), np.intp) if y.dtype.kind == "f" else y
+
+
+def _around(score: float, low: float, high: float) -> Scored:
+    return score, float(np.minimum(low, score)), float(np.maximum(high, score))
+
+# %% ../../../nbs/lib/compare/scores/judges.ipynb #68e23ede
 @dataclass(frozen=True)
 class Judge:
     "How one metric scores any rows of a table."
@@ -39,19 +50,20 @@ class Judge:
     score: Callable[[Values, Values], float]  # Of true and predicted values; NaN if there is none
     stand_ins: Callable[[Values, Values], Versions]
     sign: int  # 1 if higher is better, and otherwise -1
-    counted: Callable[[Values], int] | None = None  # For a percentage: of how many of these rows
+    counted: Callable[[Values, Values], Values] | None = None  # For a percentage: of which rows
 
-    def scored(self, y: Values, predicted: Values) -> tuple[float, float, float]:
+    def scored(self, y: Values, predicted: Values, unit: Classes) -> Scored:
         "The score, and its 95% interval."
         if np.isnan(score := self.score(y, predicted)):
             return score, score, score
         if self.counted:
-            low, high = share_interval(score / 100, self.counted(y))
+            rows = self.counted(y, predicted)
+            low, high = share_interval(score / 100, share_count((y == predicted)[rows], unit[rows]))
             return _around(score, 100 * low, 100 * high)
         versions = [self.stand_ins(y, predicted)]
-        return _around(score, *resampled_interval(self.score, y, versions, _strata(y)))
+        return _around(score, *resampled_interval(self.score, y, versions, _strata(y), unit))
 
-    def gained(self, y: Values, ours: Values, theirs: Values) -> tuple[float, float, float]:
+    def gained(self, y: Values, ours: Values, theirs: Values, unit: Classes) -> Scored:
         "By how much `ours` is better than `theirs`, and the paired 95% interval."
 
         def gain(y: Values, ours: Values, theirs: Values) -> float:
@@ -59,17 +71,24 @@ class Judge:
 
         if np.isnan(found := gain(y, ours, theirs)):
             return found, found, found
-        swapped = (
-            ours.dtype.kind == "f" and np.unique(_strata(y), return_counts=True)[1].min() >= 10
-        )
+        fewest = min(len(np.unique(unit[_strata(y) == k])) for k in np.unique(_strata(y)))
+        swapped = ours.dtype.kind == "f" and fewest >= 10
         one, other = (ours, theirs) if swapped else self.stand_ins(y, ours)[1:]
         versions = [(ours, one, other), (theirs, other, one)]
-        return _around(found, *resampled_interval(gain, y, versions, _strata(y)))
+        return _around(found, *resampled_interval(gain, y, versions, _strata(y), unit))
+
+# %% ../../../nbs/lib/compare/scores/judges.ipynb #e26e1ed6
+@dataclass(frozen=True)
+class Trial:
+    "The true values, each model's predictions, and how to judge them. A gap is -1 or NaN."
+
+    y: Values
+    models: list[Values]
+    judge: Judge
+    key: str | None  # Of the measure, unless the metric is a function
 
 
-def _strata(y: Values) -> Values:
-    return np.zeros(len(y), np.intp) if y.dtype.kind == "f" else y
-
-
-def _around(score: float, low: float, high: float) -> tuple[float, float, float]:
-    return score, float(np.minimum(low, score)), float(np.maximum(high, score))
+def complete_rows(*columns: Values) -> Values:
+    "Which rows have a value in every column."
+    gaps = [np.isnan(c) if c.dtype.kind == "f" else c < 0 for c in columns]
+    return np.asarray(~np.column_stack(gaps).any(1))

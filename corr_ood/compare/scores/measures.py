@@ -8,6 +8,7 @@ __all__ = []
 # %% ../../../nbs/lib/compare/scores/measures.ipynb #46f2241a
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,8 @@ _MEANINGS = {
     "auc": "How often a case is ranked above a non-case. 0.5 is a coin toss, and 1 is perfect.",
     "sensitivity": "The share of true cases that the prediction finds.",
     "specificity": "The share of non-cases that the prediction clears.",
+    "precision": "The share of the rows called cases that are cases.",
+    "npv": "The share of the cleared rows that are not cases.",
     "calibration_error": "Sort the rows by predicted risk into five equal groups. This is the "
     "average gap, in percentage points, between a group's predicted risk and how often the "
     "outcome happened in it. 0 is perfect, and chance alone adds some where rows are few.",
@@ -61,6 +64,8 @@ MEASURES = {
         ("auc", "AUC", 1),
         ("sensitivity", "sensitivity (%)", 100),
         ("specificity", "specificity (%)", 100),
+        ("precision", "precision (%)", 100),
+        ("npv", "negative predictive value (%)", 100),
         ("calibration_error", "calibration error", None),
         ("rmse", "RMSE", None),
         ("mae", "MAE", None),
@@ -82,30 +87,33 @@ Classes = NDArray[np.intp]
 Scores = dict[str, float | None]
 
 
-def _percent(counts: NDArray[Any], totals: Classes) -> float | None:
-    "The mean of the shares that exist."
-    shares = counts[totals > 0] / totals[totals > 0]
-    return 100 * float(shares.sum() / len(shares)) if len(shares) else None
+def _share(key: str, called: Classes, y: Classes, case: int | None) -> float | None:
+    "One of four shares in percent, with each class in turn taken against the rest."
+    answered, classes = called >= 0, max(y.max(), called.max(), 1) + 1
+    members, calls, hits, judged = (
+        np.bincount(codes, minlength=classes)
+        for codes in (y, called[answered], y[called == y], y[answered])
+    )
+    cleared = calls.sum() - calls
+    rightly_cleared = cleared - (judged - hits)
+    counts, totals = {
+        "sensitivity": (hits, members),
+        "specificity": (rightly_cleared, len(y) - members),
+        "precision": (hits, calls),
+        "npv": (rightly_cleared, cleared),
+    }[key]
+    which = (totals > 0) & (members > 0 if case is None else np.arange(classes) == case)
+    return 100 * float(np.mean(counts[which] / totals[which])) if which.any() else None
 
 
-def _sensitivity(called: Classes, y: Classes, case: int | None) -> float | None:
-    members, hits = np.bincount(y, minlength=2), np.bincount(y, called == y, minlength=2)
-    judged = slice(None) if case is None else slice(case, case + 1)
-    return _percent(hits[judged], members[judged])
-
-
-def _specificity(called: Classes, y: Classes, case: int | None) -> float | None:
-    members = np.bincount(y, minlength=2)
-    others, alarms = len(y) - members, np.bincount(called[called != y], minlength=len(members))
-    judged = np.flatnonzero(members) if case is None else [case]
-    return _percent(others[judged] - alarms[judged], others[judged])
+def _balanced(called: Classes, y: Classes, case: int | None) -> float | None:
+    return _share("sensitivity", called, y, None) if y.min() < y.max() else None
 
 
 CALL_SCORES: dict[str, Callable[[Classes, Classes, int | None], float | None]] = {
     "accuracy": lambda called, y, case: 100 * (int(np.count_nonzero(called == y)) / len(y)),
-    "balanced_accuracy": lambda called, y, case: _sensitivity(called, y, None),
-    "sensitivity": _sensitivity,
-    "specificity": _specificity,
+    "balanced_accuracy": _balanced,
+    **{key: partial(_share, key) for key in ("sensitivity", "specificity", "precision", "npv")},
 }
 
 # %% ../../../nbs/lib/compare/scores/measures.ipynb #24ba690e
@@ -160,8 +168,9 @@ def class_scores(
     y: Classes,
     case: int | None,
 ) -> Scores:
-    "Every score of predicted classes. One that these rows cannot give is None."
-    of_calls = {key: score(called, y, case) for key, score in CALL_SCORES.items()}
+    "A study's scores of predicted classes. One that these rows cannot give is None."
+    keys = "accuracy", "balanced_accuracy", "sensitivity", "specificity"
+    of_calls = {key: CALL_SCORES[key](called, y, case) for key in keys}
     return of_calls | {key: score(chances, y, case) for key, score in CHANCE_SCORES.items()}
 
 

@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/scores/predictions.ipynb #6faa268d
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +29,8 @@ def holds_classes(y: Floats | None, predicted: Floats | None, target: str) -> bo
         return True
     true, given = (np.unique(values[~np.isnan(values)]) for values in (y, predicted))
     if not _whole(true) or not _whole(given):
-        return set(true) <= {0, 1} and bool(((given >= 0) & (given <= 1)).all())
+        coded = set(true) <= {0, 1} or (len(true) <= 2 and _whole(true) and 0 not in true)
+        return coded and bool(((given >= 0) & (given <= 1)).all())
     if len(np.union1d(true, given)) <= np.clip(len(y) // 2, 3, 20) or np.mean(y == predicted) > 0.5:
         return True
     add_note(f"'{target}' is read as a number. If it holds classes, set metric to accuracy.")
@@ -66,9 +68,9 @@ def _listed(codes: Classes, names: list[str]) -> str:
     return ", ".join(repr(names[code][:40]) for code in codes[:5])
 
 
-def check_coding(called: Classes, y: Classes, names: list[str], column: str) -> None:
-    "Refuse predictions that are coded in another way than the target, and note stray ones."
-    given, true = np.unique(called[called >= 0]), np.unique(y[y >= 0])
+def check_coding(called: Classes, known: int, names: list[str], column: str) -> None:
+    "Refuse predictions that are coded unlike the first `known` names, and note stray ones."
+    given, true = np.unique(called[called >= 0]), np.arange(known)
     if not len(stray := np.setdiff1d(given, true)):
         return
     text = (
@@ -86,15 +88,29 @@ def numbers_in(reader: Reader, column: str) -> Floats:
     return np.asarray(next(reader.numbers([column], True, "leave the cell empty")))
 
 
-def names_chances(column: str) -> bool:
-    "Whether a column's name has the form `p_<class>`."
-    return column.lower().startswith(("p_", "p "))
+_CHANCE = r"(?:p|pr|prob|proba|probs|probability|\.pred)"
+_CHANCE_NAMES = [
+    rf"(?:.+?[_ .])??{_CHANCE}(?:[_ .]|(?=\d))(?:of[_ ]|class[_ .]?(?=\d))?(.+)",
+    rf"{_CHANCE} ?\((?:\w+ ?= ?)?(.+)\)",
+    rf"(?:class[_ .]?(?=\d))?(.+)[_ .]{_CHANCE}",
+]
 
 
+def class_named(column: str) -> str | None:
+    "The class whose probabilities a column holds, if its name has the form for that."
+    found = (re.fullmatch(pattern, column, re.IGNORECASE) for pattern in _CHANCE_NAMES)
+    return next((match[1] for match in found if match), None)
+
+
+def chance_columns(reader: Reader) -> dict[str, str]:
+    "Each class's column, by the class's name. Of several models', the shortest names count."
+    longest_first = sorted(reader.grid.columns, key=len, reverse=True)
+    return {name: column for column in longest_first if (name := class_named(column))}
+
+# %% ../../../nbs/lib/compare/scores/predictions.ipynb #3b8a103f
 def class_columns(labels: Labels) -> dict[int, Floats]:
-    "The column `p_<class>` of each class that has one. It adds the classes that no row has."
-    reader = labels.reader
-    columns = {name[2:]: name for name in reader.grid.columns if names_chances(name)}
+    "The probabilities of each class that has a column. It adds the classes that no row has."
+    columns = chance_columns(reader := labels.reader)
     places = zip(class_places(list(columns), labels.names), columns.values(), strict=True)
     found = {k: numbers_in(reader, column) for k, column in places if k is not None}
     if len(found) < len(labels.names) or (len(found) > 1 and np.nanmin(sum(found.values())) > 0.98):

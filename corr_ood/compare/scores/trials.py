@@ -6,19 +6,22 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/scores/trials.ipynb #2971dd83
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
-from ..read.grid import add_note
-from ..read.labels import class_places
-from .case import find_case
-from .intervals import Values, Versions
+from .classified import Classified, calls_of, chances_of, read_classified
+from corr_ood.compare.scores.functions import (
+    Function,
+    class_forms,
+    first_that_serves,
+    needs_chances,
+)
+from .intervals import Values
 from corr_ood.compare.scores.judges import (
     Judge,
+    Trial,
     chance_stand_ins,
     class_stand_ins,
     number_stand_ins,
@@ -31,31 +34,10 @@ from corr_ood.compare.scores.measures import (
     Floats,
     number_scores,
 )
-from corr_ood.compare.scores.predictions import (
-    Labels,
-    as_chances,
-    check_coding,
-    class_columns,
-    holds_classes,
-    names_chances,
-    numbers_in,
-)
+from .predictions import Labels, holds_classes, numbers_in
 from ...errors import InputError
 
 # %% ../../../nbs/lib/compare/scores/trials.ipynb #cbcc0d9c
-Function = Callable[[Values, Values], float]
-
-
-@dataclass(frozen=True)
-class Trial:
-    "The true values, each model's predictions, and how to judge them. A gap is -1 or NaN."
-
-    y: Values
-    models: list[Values]
-    judge: Judge
-    key: str | None  # Of the measure, unless the metric is a function
-
-
 def _metric_key(metric: object) -> str:
     keys = [key for key in MEASURES if key != "calibration_error"]  # chance alone inflates it
     if (key := str(metric).lower().replace("-", "_")) not in keys:
@@ -67,84 +49,27 @@ def _metric_key(metric: object) -> str:
 def _or_nan(score: float | None) -> float:
     return np.nan if score is None else score
 
-# %% ../../../nbs/lib/compare/scores/trials.ipynb #7c9654bb
-class _Classified:
-    "A table whose target is a class."
-
-    def __init__(
-        self, labels: Labels, target: str, columns: Sequence[str], positive: object, graded: bool
-    ) -> None:
-        self.labels, self.columns, self.positive = labels, columns, positive
-        self.y, self.true = labels.read(target), len(labels.names)
-        self.scores, self.called = dict[str, Floats](), dict[str, Classes]()
-        has_chances = any(map(names_chances, labels.reader.grid.columns))
-        for column in columns:
-            values = next(labels.reader.numbers([column])) if self.true <= 2 else None
-            points = graded and not (has_chances and column.lower() == "prediction")
-            if values is not None and (points or np.nansum(values % 1)):
-                self.scores[column] = values
-            else:
-                self.called[column] = labels.read(column)
-                check_coding(self.called[column], self.y, labels.names, column)
-
-    def case(self) -> int | None:
-        "None with more than two classes."
-        if len(names := self.labels.names) < 2:
-            raise InputError(f"The table has only the class {names}, and this metric needs two.")
-        if len(names) > 2 and self.true != 2:
-            return None
-        pair = sorted(names[:2])
-        case, guessed = find_case(pair, self.positive)
-        if guessed:
-            add_note(f"'{pair[case]}' is taken for the case. If that is wrong, set positive.")
-        return names.index(pair[case])
-
-    def whose(self, column: str) -> int:
-        "The class that a column of scores is for."
-        named = class_places([column[2:]], self.labels.names)[0] if names_chances(column) else None
-        return (self.case() or 0) if named is None else named
-
-# %% ../../../nbs/lib/compare/scores/trials.ipynb #df3e3eb7
-def _called(table: _Classified, column: str) -> Classes:
-    if column in table.called:
-        return table.called[column]
-    chances = _chances(table, column, False)
-    return np.where(np.isnan(chances[:, 0]), -1, chances.argmax(1))
-
-
-def _chances(table: _Classified, column: str, ranks_only: bool) -> Floats:
-    if column in table.scores:
-        if len(table.labels.names) != 2:
-            raise InputError(f"'{column}' holds scores, which need a target with two classes.")
-        return as_chances({table.whose(column): table.scores[column]}, 2, ranks_only)
-    found = class_columns(table.labels) if column.lower() == "prediction" else {}
-    names = table.labels.names
-    if len(names) < 2 or len(found) < (1 if len(names) == 2 else len(names)):
-        lacking = next((name for k, name in enumerate(names) if k not in found), "<class>")
-        raise InputError(
-            f"This metric needs probabilities, and '{column}' holds classes. Name a column of the "
-            f"case's probabilities, or put columns such as 'p_{lacking}' beside one called "
-            "'prediction'."
-        )
-    return as_chances(found, len(names), ranks_only)
-
 # %% ../../../nbs/lib/compare/scores/trials.ipynb #2d05960a
-def _by_calls(table: _Classified, key: str) -> Trial:
-    models, classes = [_called(table, column) for column in table.columns], len(table.labels.names)
-    case = table.case() if key in ("sensitivity", "specificity") else None
-    counted: dict[str, Callable[[Values], int]] = {"accuracy": len}
-    if case is not None:
-        counted[key] = lambda y: int(np.sum((y == case) == (key == "sensitivity")))
+def _by_calls(table: Classified, key: str) -> Trial:
+    models = [calls_of(table, column) for column in table.columns]
+    case = None if key.endswith("accuracy") else table.case()
 
     def score(y: Classes, called: Classes) -> float:
-        return _or_nan(CALL_SCORES[key](called, y, case))
+        return _or_nan(CALL_SCORES[key](np.where(called < table.known, called, -1), y, case))
 
-    stand_ins = partial(class_stand_ins, classes=max(classes, 2))
-    return Trial(table.y, models, Judge(score, stand_ins, 1, counted.get(key)), key)
+    def counted(y: Classes, called: Classes) -> Values:
+        if case is None:
+            return y >= 0
+        column = y if key in ("sensitivity", "specificity") else called
+        return np.asarray(column == (case if key in ("sensitivity", "precision") else 1 - case))
+
+    stand_ins = partial(class_stand_ins, classes=max(table.known, 2))
+    is_share = key == "accuracy" or case is not None
+    return Trial(table.y, models, Judge(score, stand_ins, 1, counted if is_share else None), key)
 
 
-def _by_chances(table: _Classified, key: str) -> Trial:
-    models = [_chances(table, column, key == "auc") for column in table.columns]
+def _by_chances(table: Classified, key: str) -> Trial:
+    models = [chances_of(table, column, key == "auc") for column in table.columns]
     case = 1 if models[0].shape[1] == 2 else None  # either class gives the same scores
 
     def score(y: Classes, chances: Floats) -> float:
@@ -153,66 +78,10 @@ def _by_chances(table: _Classified, key: str) -> Trial:
     stand_ins = partial(chance_stand_ins, doubt=0.01 if key == "log_loss" else 0)
     return Trial(table.y, models, Judge(score, stand_ins, 1 if key == "auc" else -1), key)
 
-# %% ../../../nbs/lib/compare/scores/trials.ipynb #5ac58347
-def _tolerant(function: Function, y: Values, predicted: Values) -> float:
-    try:
-        return float(function(y, predicted))
-    except (ValueError, ArithmeticError, TypeError):
-        return np.nan
-
-
-def complete_rows(*columns: Values) -> Values:
-    "Which rows have a value in every column."
-    gaps = [np.isnan(c) if c.dtype.kind == "f" else c < 0 for c in columns]
-    return np.asarray(~np.column_stack(gaps).any(1))
-
-
-def _by_function(
-    score: Function,
-    y: Values,
-    models: list[Values],
-    stand_ins: Callable[[Values, Values], Versions],
-) -> Trial:
-    rows = complete_rows(y, *models)
-    true, predicted = y[rows], models[0][rows]
-    try:
-        overall = float(score(true, predicted))
-    except (ValueError, ArithmeticError, TypeError) as error:
-        raise InputError(f"metric must give one number for this table, but: {error}") from error
-    perfect = _tolerant(score, true, stand_ins(true, predicted)[1])
-    sign = -1 if 0 <= perfect < overall else 1
-    return Trial(y, models, Judge(partial(_tolerant, score), stand_ins, sign), None)
-
-# %% ../../../nbs/lib/compare/scores/trials.ipynb #0b740648
-def _as_values(names: list[str], keep_text: bool) -> Values:
-    "The classes as a function would expect them."
-    if not keep_text and {name.lower() for name in names} <= {"true", "false"}:
-        return np.array([name.lower() == "true" for name in names])
-    numbers = pd.to_numeric(pd.Series(names), errors="coerce")
-    return np.array(names) if keep_text or numbers.hasnans else numbers.to_numpy()
-
-
-def _classes_by_function(table: _Classified, function: Function, keep_text: bool) -> Trial:
-    values = _as_values(table.labels.names, keep_text)
-    if not table.scores:
-        calls = [table.called[column] for column in table.columns]
-        stand_ins = partial(class_stand_ins, classes=len(values))
-        return _by_function(lambda y, p: function(values[y], values[p]), table.y, calls, stand_ins)
-    models, case = (
-        [numbers_in(table.labels.reader, c) for c in table.columns],
-        table.whose(table.columns[0]),
-    )
-    low, high = np.nanmin(models), np.nanmax(models)
-
-    def extremes(y: Classes, scores: Floats) -> Versions:
-        return scores, np.where(y == case, high, low), np.where(y == case, low, high)
-
-    return _by_function(lambda y, p: function(values[y], p), table.y, models, extremes)
-
 # %% ../../../nbs/lib/compare/scores/trials.ipynb #72421983
 def _numbers_trial(y: Floats, models: list[Floats], metric: str | Function) -> Trial:
     if not isinstance(metric, str):
-        return _by_function(metric, y, models, number_stand_ins)
+        return first_that_serves(iter([Trial(y, models, Judge(metric, number_stand_ins, 1), None)]))
     judge = Judge(lambda y, p: _or_nan(number_scores(p, y)[metric]), number_stand_ins, -1)
     return Trial(y, models, judge, metric)
 
@@ -226,22 +95,17 @@ def read_trial(
     keep_text: bool,  # Whether a function gets classes that look like numbers as text
 ) -> Trial:
     "What the columns hold, in the form that `metric` needs."
-    reader, asked = (
-        labels.reader,
-        metric if metric is None or callable(metric) else _metric_key(metric),
-    )
+    asked = metric if metric is None or callable(metric) else _metric_key(metric)
     if isinstance(asked, str):
         classify = asked not in ("rmse", "mae")
     else:
-        y, predicted = reader.numbers([target, columns[0]])
-        classify = holds_classes(y, predicted, target)
+        y, predicted = labels.reader.numbers([target, columns[0]])
+        classify = positive is not None or holds_classes(y, predicted, target)
     if not classify:
-        models = [numbers_in(reader, column) for column in columns]
-        return _numbers_trial(numbers_in(reader, target), models, asked or "rmse")
-    graded = isinstance(asked, str) and asked in CHANCE_SCORES
-    table = _Classified(labels, target, columns, positive, graded)
-    if positive is not None and table.case() is None:
-        raise InputError(f"positive needs a target with two classes, and '{target}' has more.")
+        y, *models = (numbers_in(labels.reader, column) for column in [target, *columns])
+        return _numbers_trial(y, models, asked or "rmse")
+    graded = needs_chances(asked) if callable(asked) else asked in CHANCE_SCORES
+    table = read_classified(labels, target, columns, positive, graded)
     if callable(asked):
-        return _classes_by_function(table, asked, keep_text)
+        return first_that_serves(class_forms(table, asked, keep_text))
     return (_by_chances if graded else _by_calls)(table, asked or "accuracy")
