@@ -65,8 +65,9 @@ from .compare.checks.shortcuts import Shortcut
 from .compare.contest.verdict import Gain, SiteRange, gains_over, next_site_range
 from .compare.deploy import predict
 from .compare.drift import drift
+from .compare.problem import read_problem
 from .compare.read.limits import READING_LIMITS
-from .compare.read.problem import Problem, read_problem
+from .compare.read.problem import Problem
 from .compare.read.sheets import read_table
 from .compare.recalibration import recalibrate
 from .compare.study import Comparison, compare

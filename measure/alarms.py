@@ -13,8 +13,9 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from corr_ood.compare.model.profile import Profile, input_findings, prediction_finding, profile_of
+from corr_ood.compare.problem import read_problem
 from corr_ood.compare.read.examples import read_like
-from corr_ood.compare.read.problem import Problem, read_problem
+from corr_ood.compare.read.problem import Problem
 from corr_ood.data.sites import SITE_TABLES, SiteTable, site_table
 from measure.recording import record_each
 

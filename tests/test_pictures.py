@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageFile
 
-from corr_ood.compare.read.examples import read_like
-from corr_ood.compare.read.problem import read_problem
+from corr_ood.compare.problem import read_problem
+from corr_ood.compare.read.examples import read_images_like
 from corr_ood.data.decoding import reading_key
 from corr_ood.data.images import check_images, image_folders, read_image
 from corr_ood.errors import InputError
@@ -82,7 +82,7 @@ def test_a_site_in_an_unread_format_is_named(tmp_path):
         read_problem(tmp_path)
     )
     with pytest.warns(UserWarning, match="heic"):
-        assert len(read_like(tmp_path, [], version=2).images) == 4
+        assert len(read_images_like(tmp_path, version=2).images) == 4
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_a_table_of_images_takes_every_role(tmp_path):
     problem = read_problem(tmp_path / "t.csv", "animal", attribute="place", unit="owner")
     assert problem.images[3] == tmp_path / "b/dog/1.png"
     assert (problem.attribute.tolist(), problem.unit.tolist()) == ([0, 0, 1, 1], [0, 1, 2, 3])
-    labelled = read_like(tmp_path / "a", [], version=2, target="animal", classes=["dog", "Cat"])
+    labelled = read_images_like(tmp_path / "a", version=2, target="animal", classes=["dog", "Cat"])
     assert labelled.y.tolist() == [1, 0]
 
 
@@ -154,7 +154,7 @@ def test_a_negative_is_turned_round_except_for_an_older_model(tmp_path, white, k
     pixels = (white * RAMP).round(9 if white == 1 else 0).astype(kind)
     Image.fromarray(pixels).save(path := tmp_path / "xray.tif", tiffinfo={262: 0})
     for version, expected in [(3, 255 - BYTES), (2, BYTES)]:
-        read = read_like(path, [], version=version)
+        read = read_images_like(path, version=version)
         np.testing.assert_array_equal(np.asarray(read_image(read.images[0]))[..., 0], expected)
         assert read.names == [str(path)]
     assert reading_key(path) != reading_key(read.images[0])
@@ -183,7 +183,7 @@ def test_ids_find_their_files_without_an_ending(tmp_path):
     (path := tmp_path / "t.csv").write_text("id,animal,age\ncat/1.2,cat,3\ndog/1.2,dog,4\n")
     problem = read_problem(path, "animal", image="id")
     assert problem.images == [tmp_path / "cat/1.2.JPG", tmp_path / "dog/1.2.JPG"]
-    assert read_like(path, [], version=3).images == problem.images
+    assert read_images_like(path, version=3).images == problem.images
     assert "such as 'age'" in said(problem)
 
 

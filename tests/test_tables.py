@@ -19,8 +19,8 @@ from openpyxl import Workbook
 
 from corr_ood.cli import main
 from corr_ood.compare.check import check
+from corr_ood.compare.problem import read_problem
 from corr_ood.compare.read.examples import read_like
-from corr_ood.compare.read.problem import read_problem
 from corr_ood.errors import InputError
 
 ROLES = {"target": "disease", "domain": "hospital"}

@@ -41,6 +41,7 @@ def add_reading_options(parser: argparse.ArgumentParser, labelled: bool) -> None
         )
         parser.add_argument("--task", choices=["classification", "regression"])
         parser.add_argument("--image", metavar="COLUMN", help="of image paths, if not noticed")
+        parser.add_argument("--text", **several, metavar="COLUMN", help="of free text, to use")
         parser.add_argument("--ignore", **several, metavar="COLUMN", help="to leave out")
         parser.add_argument(
             "--categorical", **several, metavar="COLUMN", help="whose numbers are codes"
@@ -76,7 +77,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     "Add a saved model's folder, and the flags for loading it."
     parser.add_argument("model", help="the model folder that compare wrote")
     parser.add_argument("--network", metavar="MODULE:NAME", help="if the model's is your own")
-    parser.add_argument("--backbone", help="to trust one that is neither timm's nor DINOv2")
+    parser.add_argument("--backbone", help="to trust a pretrained network that it names")
     add_device_option(parser)
 
 # %% ../../nbs/lib/commands/reading.ipynb #95716a20

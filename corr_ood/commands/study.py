@@ -95,7 +95,9 @@ def add_data_commands(commands: Any) -> None:
     study.add_argument(
         "--methods", nargs="+", help="erm, groupdro, irm, vrex, rvp, correlation, randconv"
     )
-    study.add_argument("--backbone", help="default: facebook/dinov2-small; or timm/NAME")
+    study.add_argument(
+        "--backbone", help="default: facebook/dinov2-small, or for text intfloat/e5-small-v2"
+    )
     study.add_argument("--size", type=int, help="of images, in pixels")
     study.add_argument("--steps", type=int, help="of training, per run")
     study.add_argument("--seeds", type=int, help="default: 2, or 1 for the blend")

@@ -8,7 +8,8 @@ __all__ = ['check']
 # %% ../../nbs/lib/compare/check.ipynb #d0ba8bb1
 from typing import Any
 
-from .checks.findings import as_problem, examine
+from .checks.findings import examine
+from .problem import as_problem
 from .read.roles import Given
 from ..experiment.table import Table
 

@@ -11,47 +11,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
-from pydantic import ValidationError
 
-from .model.catalog import MEMBERS
+from .model.catalog import build_saved
 from .model.description import About
 from .model.encoding import Matrix, Scaling, far_outside
-from .model.model import Loading, Model, answer_table, new_inputs
-from .model.network import TrainedNetwork
+from .model.model import Loading, answer_table, new_inputs
 from .model.profile import grave_findings
-from .model.saved import Saved, read_model
-from .read.examples import Examples, read_like
+from .model.saved import read_model
+from .read.examples import Examples
 from .read.problem import as_list
 from .read.roles import Given
-from ..errors import InputError
 from ..experiment.run import Spec
-from ..models.loading import require_known_backbone
-from ..models.tools import pick_device
 
-# %% ../../nbs/lib/compare/deploy.ipynb #03606f8c
-def build_saved(saved: Saved, loading: Loading) -> Model:
-    "The model that `read_model` found, ready to predict."
-    about, kinds = saved.about, [member.kind for member in saved.members]
-    pick_device(loading.device)
-    if about.images and about.images.backbone:
-        require_known_backbone(about.images.backbone, loading.backbone)
-    if loading.backbone and not about.images:
-        warnings.warn("backbone is not used: this model reads a table.", stacklevel=3)
-    if loading.network and kinds != [TrainedNetwork.kind]:
-        warnings.warn("network is not used: this model is built in.", stacklevel=3)
-        loading = Loading(None, loading.backbone, loading.device)
-    if unknown := set(kinds) - set(MEMBERS):
-        raise InputError(f"{saved.folder} holds a kind of model that is unknown: {min(unknown)!r}.")
-    try:
-        members = [(m.weight, MEMBERS[m.kind].load(m, about, loading)) for m in saved.members]
-    except InputError:
-        raise
-    except ValueError as error:
-        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-        raise InputError(f"{saved.folder} is not a complete model ({cause}).") from error
-    return Model(about, members)
-
-
+# %% ../../nbs/lib/compare/deploy.ipynb #c01a98af
 def read_for(
     about: About,
     data: object,
@@ -62,8 +34,8 @@ def read_for(
     sheet: str | None,
 ) -> Examples:
     "New data, read by the rules that the model's training data was read by."
-    recipe = about.recipe if about.columns and about.recipe else []
-    return read_like(
+    recipe = (about.recipe or [])[: len(about.columns)]
+    return about.inputs.read_new(
         data,
         about.columns,
         version=about.reading,
@@ -74,12 +46,11 @@ def read_for(
         encoding=encoding,
         sheet=sheet,
         typical=[step.fill if isinstance(step, Scaling) else None for step in recipe],
-        pixel_range=about.images.pixel_range if about.images else "auto",
     )
 
 # %% ../../nbs/lib/compare/deploy.ipynb #a6b998ea
 def _far_values(about: About, raw: Matrix) -> Iterator[tuple[int, str]]:
-    for column, step, values in zip(about.columns, about.recipe or [], raw.T, strict=True):
+    for column, step, values in zip(about.measured, about.recipe or [], raw.T, strict=False):
         if isinstance(step, Scaling) and (far := far_outside(values, step)).any():
             offset = column.get("offset", 0)
             usual = f"averaged {step.mean + offset:.6g}"
@@ -100,17 +71,17 @@ def warn_of_strange_inputs(about: About, examples: Examples) -> None:
     found = [text for _, text in sorted(_far_values(about, raw))]
     found[5:] = [f"So are {len(found) - 5} more column(s)."] if len(found) > 5 else []
     if about.profile:
-        found += grave_findings(about.profile, about.columns, examples, raw)
+        found += grave_findings(about.profile, about.measured, examples, raw)
     for text in found:
         warnings.warn(text, stacklevel=3)
 
 # %% ../../nbs/lib/compare/deploy.ipynb #846a36d6
 def predict(
     model: Path | str,  # The folder that `compare` or `recalibrate` wrote, or a study's `model`
-    data: object,  # A table, an image, a folder of images, arrays or a dataset
+    data: object,  # A table, an image, a folder of images, a list of texts, arrays or a dataset
     *,
     network: Spec | None = None,  # Needed if the network is your own
-    backbone: str | None = None,  # Needed if the backbone is neither timm's nor DINOv2
+    backbone: str | None = None,  # Needed if its pretrained network is none that the guides name
     missing: Sequence[str] = (),  # Spellings of a gap, beside those given in training
     decimal: str | None = None,  # "." or ",", if the file leaves it open
     encoding: str | None = None,  # Of a text file, such as "cp1250"

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from .deploy import build_saved, read_for
-from .model.model import Loading, Model, new_inputs
+from .deploy import read_for
+from .model.catalog import build_saved
+from .model.model import Loading, Model, new_inputs, new_matrix
 from .model.profile import input_findings, prediction_finding
 from .model.saved import read_model
-from ..data.images import ImageFiles
 from ..errors import InputError
 from ..experiment.run import Spec
 
@@ -30,7 +30,7 @@ def drift(
     data: object,  # New examples, as for `predict`; they need no labels
     *,
     network: Spec | None = None,  # Needed if the network is your own
-    backbone: str | None = None,  # Needed if the backbone is neither timm's nor DINOv2
+    backbone: str | None = None,  # Needed if its pretrained network is none that the guides name
     missing: Sequence[str] = (),  # Spellings of a gap, beside those given in training
     decimal: str | None = None,  # "." or ",", if the file leaves it open
     encoding: str | None = None,  # Of a text file, such as "cp1250"
@@ -46,11 +46,9 @@ def drift(
         )
     fitted = _as_trained(build_saved(saved, Loading(network, backbone, device)))
     examples = read_for(about, data, None, missing, decimal, encoding, sheet)
-    raw = inputs = new_inputs(about, examples, device)
-    if isinstance(raw, ImageFiles):
-        assert about.images
-        raw = about.images.features(examples.images, device)
-    found = input_findings(about.profile, about.columns, examples, raw)
+    raw = new_matrix(about, examples, device)
+    inputs = raw if about.recipe else new_inputs(about, examples, device)
+    found = input_findings(about.profile, about.measured, examples, raw, about.inputs.noun)
     lines = [(finding.column, finding.text) for finding in found]
     if last := prediction_finding(
         about.profile, fitted.called(fitted.predict(inputs)), about.classes

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .deploy import build_saved, read_for, warn_of_strange_inputs
+from .deploy import read_for, warn_of_strange_inputs
 from .model.adjusting import class_adjustment, number_adjustment
+from .model.catalog import build_saved
 from .model.cutoff import carried_cutoff
 from .model.description import About, Adjustment
 from .model.doubts import Doubt, absurd_rows, class_doubts, number_doubts
@@ -69,7 +70,7 @@ def recalibrate(
     target: Given = None,  # A column's name, or values; by default the name in training
     *,
     network: Spec | None = None,  # Needed if the network is your own
-    backbone: str | None = None,  # Needed if the backbone is neither timm's nor DINOv2
+    backbone: str | None = None,  # Needed if its pretrained network is none that the guides name
     missing: Sequence[str] = (),  # Spellings of a gap, beside those given in training
     decimal: str | None = None,  # "." or ",", if the file leaves it open
     encoding: str | None = None,  # Of a text file, such as "cp1250"
@@ -81,10 +82,9 @@ def recalibrate(
     about = saved.about
     _require_free(out, saved.folder)
     target = about.target_name if target is None else target
-    if target is None and not about.images:
+    if (wanted := about.inputs.implied_target if target is None else target) is None:
         raise InputError("This model does not know its target's name. Set target to that column.")
     loaded = build_saved(saved, Loading(network, backbone, device))
-    wanted = "class" if target is None else target
     examples = read_for(about, data, wanted, missing, decimal, encoding, sheet)
     y = np.asarray(examples.y)
     if len(y) < 5:

@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 
-from .checks.findings import as_problem
 from .checks.shortcuts import Shortcut
 from .contest.folds import trees_folder
 from .contest.held_out import HeldOut, write_held_out
@@ -36,11 +35,10 @@ from corr_ood.compare.contest.workspace import (
     tidy_up,
     workspace,
 )
-from .labelling.gallery import gallery_html
-from .labelling.offer import offer_labelling
 from .model.model import Model, own_columns, study_inputs
 from .model.profile import profile_of
 from .model.site_spread import site_spread
+from .problem import as_problem
 from .read.problem import Problem
 from .read.roles import Given
 from .report.choice import verdict_text
@@ -96,7 +94,7 @@ def _with_summaries(model: Model, problem: Problem, held_out: HeldOut) -> Model:
     most = 50_000 if model.about.recipe else 1000  # a network on pixels is slow
     rows = np.sort(np.random.default_rng(0).permutation(len(problem.y))[:most])
     answers = model.predict(study_inputs(model.about, problem, rows))
-    raw, columns = own_columns(model.about, problem, rows), model.about.columns
+    raw, columns = own_columns(model.about, problem, rows), model.about.measured
     return model.changed(
         profile=profile_of(raw, columns, problem.domain[rows], answers, model.called(answers)),
         spread=site_spread(held_out.answers, held_out.y, held_out.domain),
@@ -128,14 +126,14 @@ def _carry_out(plan: Plan, contest: Contest, request: _Request) -> Comparison:
 
 # %% ../../nbs/lib/compare/study.ipynb #a4d5d16c
 def _offer(plan: Plan, data: Staged, request: _Request) -> str | None:
-    if not data.pictures or data.problem.raw is None or plan.problem.attribute is not None:
-        return None
-    return offer_labelling(plan.given, data.problem.raw, request.out, request.flags)
+    assert data.problem.raw is not None
+    return data.inputs.offer(plan.given, data.problem.raw, request.out, request.flags)
 
 
 def _write(plan: Plan, data: Staged, outcome: Outcome, table: Table, model: Model) -> None:
     folder, features = data.file.parents[1], data.problem.raw
-    gallery = gallery_html(plan.problem, features) if data.pictures and features is not None else ""
+    assert features is not None
+    gallery = data.inputs.gallery(plan.problem, features)
     with atomic_path(folder / "report.html") as page, atomic_path(folder / "held_out.csv") as lines:
         page.write_text(report_page(outcome, table, gallery), "utf-8")
         write_held_out(lines, outcome.held_out, plan.given)
@@ -144,7 +142,7 @@ def _write(plan: Plan, data: Staged, outcome: Outcome, table: Table, model: Mode
 
 def _comparison(outcome: Outcome, table: Table) -> Comparison:
     saved = outcome.saved.candidate
-    ordinary = saved.method in ("erm", "blend") and not outcome.dropped
+    ordinary = saved.ordinary and not outcome.dropped
     return Comparison(
         "erm" if ordinary else saved.name,
         verdict_text(outcome),
@@ -161,8 +159,8 @@ def _comparison(outcome: Outcome, table: Table) -> Comparison:
 
 # %% ../../nbs/lib/compare/study.ipynb #18e5e01a
 def _study(plan: Plan, request: _Request, case: int | None) -> Comparison:
-    problem, pictures, running = plan.problem, plan.network.pictures, request.running
-    folder, name = request.out.resolve(), data_name(problem, pictures)
+    problem, inputs, running = plan.problem, plan.network.inputs, request.running
+    folder, name = request.out.resolve(), data_name(problem, inputs)
     source = name_in_runs(folder, name)
     version_1 = read_owner(folder) if source != name else None
     seeds = request.seeds or (
@@ -174,9 +172,9 @@ def _study(plan: Plan, request: _Request, case: int | None) -> Comparison:
     with workspace(folder, owner, request.overwrite) as file:
         if not running["quiet"]:
             print(*map(inert, plan.findings.table.notes), sep="\n", file=sys.stderr)
-        if pictures:
-            problem = replace(problem, raw=pictures.features(problem.images, running["device"]))
-        stage(data := Staged(problem, plan.layout, pictures, source, file))
+        raw, losses = inputs.encode(problem, running["device"])
+        plan.findings.alarms.extend(losses)
+        stage(data := Staged(replace(problem, raw=raw), plan.layout, inputs, source, file))
         return _carry_out(plan, Contest(data, plan.aim, seeds, running), request)
 
 
@@ -192,7 +190,7 @@ def _flags(**options: object) -> list[str]:
 
 # %% ../../nbs/lib/compare/study.ipynb #0554d83c
 def compare(
-    data: object,  # A table, a folder of images, arrays, datasets or a `Problem`
+    data: object,  # A table, a folder of images, texts, arrays, datasets or a `Problem`
     out: Path | str,  # The folder for the report, the model and the runs
     target: Given = None,  # A column's name, or one value per example
     domain: Given = None,  # The site, likewise; without it, all is one domain
@@ -206,7 +204,8 @@ def compare(
     positive: object = None,  # The class that is the case
     model: str | Spec | None = None,  # linear, mlp, finetune, scratch, a Spec; for tables a blend
     methods: Sequence[str] | Mapping[str, Any] | None = None,  # Names, or name to up to three Specs
-    backbone: str | None = None,  # By default "facebook/dinov2-small"
+    text: str | Sequence[str] | None = None,  # Columns of free text; found if it is the only input
+    backbone: str | None = None,  # "facebook/dinov2-small", or for text "intfloat/e5-small-v2"
     size: int | None = None,  # Of images, in pixels; by default 224, or 64 from scratch
     steps: int | None = None,  # Of training, per network
     seeds: int | None = None,  # By default 2, or 1 for a table with no `model`
@@ -222,7 +221,7 @@ def compare(
     if workers and executor is not None:
         raise InputError("workers cannot be combined with a scheduler.")
     pick_device(device)
-    reading |= {"attribute": attribute, "guess_attribute": guess_attribute}
+    reading |= {"attribute": attribute, "guess_attribute": guess_attribute, "text": text}
     problem = as_problem(data, target, domain, reading | {"ordered": ordered, "unit": unit})
     name = Path(data).resolve().stem if isinstance(data, str | os.PathLike) else "data"
     aim = aim_for(problem, metric, sensitivity, positive)

@@ -6,8 +6,9 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/checks/copies.ipynb #d38e7ba4
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.fft import dctn
 from scipy.spatial import KDTree
 
-from .appearance import Glance, glance_at
+from .appearance import Glance
 from ..read.labels import Codes
 from ..read.nouns import counted, site_noun
 from ..read.problem import Problem
@@ -115,29 +116,22 @@ def _image_codes(glances: dict[int, Glance], count: int) -> Codes:
     return np.asarray(pd.factorize(np.array([same[row] for row in range(count)]))[0])
 
 # %% ../../../nbs/lib/compare/checks/copies.ipynb #d27cc0f0
-def _name(problem: Problem, i: int) -> str:
-    if problem.images:
-        return str(problem.images[i])
+def _row_name(problem: Problem, i: int) -> str:
     row = f"row {i + 1 if problem.rows is None else problem.rows[i]}"
     site = f" ({site_noun(problem)} {problem.domains[problem.domain[i]]})"
     return row + site * (len(problem.domains) > 1)
 
 
-def find_copies(problem: Problem, glances: dict[int, Glance] | None = None) -> Copies:
-    "The identical examples. `glances` spares decoding the images again."
-    if problem.raw is None:
-        seen = glance_at(problem)[0] if glances is None else glances
-        codes, noun = _image_codes(seen, len(problem.y)), "image"
-        copied = _sharing(codes) > 1
-    else:
-        (codes, copied), noun = _table_copies(problem.raw), "row"
+def _found(
+    problem: Problem, codes: Codes, copied: NDArray[np.bool_], noun: str, name: Callable[[int], str]
+) -> Copies:
     unit = pd.factorize(np.where(copied, codes, -1 - np.arange(len(codes))))[0]
     clauses, merged = [], copied.any() and unit.max() + 1 >= 10
     if merged:
         first, second = np.flatnonzero(unit == unit[copied.argmax()])[:2]
         clauses.append(
             f"{counted(copied.sum(), noun)} are the same as another, such as "
-            f"{_name(problem, first)} and {_name(problem, second)}, and such copies are kept "
+            f"{name(first)} and {name(second)}, and such copies are kept "
             "together so that none is both trained on and tested"
         )
     doubtful = (_sharing(codes) > 1) & ~(copied & merged)
@@ -148,3 +142,16 @@ def find_copies(problem: Problem, glances: dict[int, Glance] | None = None) -> C
             "should name who each belongs to"
         )
     return Copies(unit if merged else None, "; ".join(clauses) + "." * bool(clauses))
+
+# %% ../../../nbs/lib/compare/checks/copies.ipynb #9b3adb2a
+def row_copies(problem: Problem, codes: Codes | None = None) -> Copies:
+    "The rows that repeat beyond chance; or, given `codes`, all those that share one."
+    assert problem.raw is not None
+    found = _table_copies(problem.raw) if codes is None else (codes, _sharing(codes) > 1)
+    return _found(problem, *found, "row", partial(_row_name, problem))
+
+
+def image_copies(problem: Problem, glances: dict[int, Glance]) -> Copies:
+    "The images that show the same picture."
+    codes = _image_codes(glances, len(problem.y))
+    return _found(problem, codes, _sharing(codes) > 1, "image", lambda i: str(problem.images[i]))

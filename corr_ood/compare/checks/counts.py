@@ -15,10 +15,8 @@ from ..read.nouns import counted, group_names, plural, site_noun
 from ..read.problem import Problem
 
 # %% ../../../nbs/lib/compare/checks/counts.ipynb #3d0bf804
-def size_note(problem: Problem) -> str:
-    "How much there is, and of what."
-    size, width = len(problem.y), counted(len(problem.columns), "column")
-    inputs = counted(size, "image") if problem.images else f"{counted(size, 'row')} of {width}"
+def size_note(problem: Problem, inputs: str) -> str:
+    "How much there is, and of what, after the `inputs`' own words."
     task = counted(len(problem.classes), "class") if problem.classes else "a numeric target"
     return f"{inputs}, {task}, {counted(len(problem.domains), site_noun(problem))}."
 

@@ -6,61 +6,15 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/checks/findings.ipynb #98949cca
-import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from .appearance import appearance_notes, glance_at
-from .copies import Copies, find_copies
-from corr_ood.compare.checks.counts import (
-    balance_notes,
-    count_table,
-    gap_notes,
-    group_notes,
-    size_note,
-)
-from .giveaways import identity_notes, leak_notes, site_notes
-from .shortcuts import Shortcut, find_shortcuts
-from ..model.encoding import Absurd, absurd_cells, tamed
-from ..read.problem import Problem, read_problem
-from ..read.roles import Given
+from .copies import Copies
+from .counts import balance_notes, count_table, group_notes, size_note
+from .shortcuts import Shortcut
+from ..inputs.catalog import inputs_of
+from ..read.problem import Problem
 from ...experiment.table import Table
-
-# %% ../../../nbs/lib/compare/checks/findings.ipynb #e3f4ed92
-def _absurd_note(problem: Problem, cells: Absurd) -> str:
-    assert problem.raw is not None
-    column, first = problem.columns[cells.column], cells.rows[0]
-    value, low, high = (
-        f"{float(v) + column.get('offset', 0):.6g}"
-        for v in (problem.raw[first, cells.column], cells.low, cells.high)
-    )
-    row = first + 1 if problem.rows is None else problem.rows[first]
-    return (
-        f"Column '{column['name']}' has {len(cells.rows)} extreme value(s), such as {value} in row "
-        f"{row}, where the others run from {low} to {high}. Training reads them as the nearer of "
-        "those ends. If they mark a gap, name them in missing."
-    )
-
-
-def shortcut_note(problem: Problem, shortcut: Shortcut) -> str:
-    "The evidence against a column, in words."
-    target = problem.target_name or "the target"
-    outcome = f"{target} being '{shortcut.outcome}'" if problem.classes else target
-    ends = " and ".join(
-        f"{shortcut.correlations[site]:+.2f} at {site}"
-        for site in (shortcut.highest, shortcut.lowest)
-    )
-    effect = f"{'raise' if shortcut.change > 0 else 'lower'} a simple model's held-out error by"
-    effect = f"{effect} {abs(shortcut.change):.0%}"
-    if abs(shortcut.change) < 0.005:
-        effect = "hardly change a simple model's held-out error"
-    return (
-        f"Column '{shortcut.column}' {'reverses' if shortcut.reverses else 'changes'} its relation "
-        f"to {target}: the correlation of {shortcut.feature} with {outcome} is {ends}. Dropping it "
-        f"would {effect}."
-    )
 
 # %% ../../../nbs/lib/compare/checks/findings.ipynb #285da400
 @dataclass(frozen=True)
@@ -69,40 +23,15 @@ class Findings:
 
     table: Table  # Counts by site and class, with every finding among its notes
     unreadable: dict[Path, str]  # Images, each with the reason
-    absurd: list[Absurd]
     shortcuts: list[Shortcut]  # Judged on all rows, so only fit for telling the user
     copies: Copies
     alarms: list[str]  # The few notes that cast doubt on any score
 
 
 def examine(problem: Problem) -> Findings:
-    "Run every check that applies to a table, or to images."
-    glances, unreadable = glance_at(problem)
-    copies, shortcuts = find_copies(problem, glances), find_shortcuts(problem)
-    notes = [size_note(problem), *problem.notes]
-    notes += [f"Unreadable image: {path} ({why})" for path, why in unreadable.items()]
-    notes += [*filter(None, [copies.note]), *balance_notes(problem), *group_notes(problem)]
-    if problem.raw is None:
-        absurd, alarms = list[Absurd](), list(appearance_notes(problem, glances))
-    else:
-        absurd = absurd_cells(problem.raw, [c["levels"] is not None for c in problem.columns])
-        raw = tamed(problem.raw, absurd)
-        notes += [shortcut_note(problem, shortcut) for shortcut in shortcuts]
-        notes += [_absurd_note(problem, cells) for cells in absurd[:10]]
-        notes += [*gap_notes(problem), *identity_notes(problem, raw), *site_notes(problem, raw)]
-        alarms = list(leak_notes(problem, raw))
-    table = Table(*count_table(problem), [*notes, *alarms])
-    return Findings(table, unreadable, absurd, shortcuts, copies, alarms[:4])
-
-
-def as_problem(data: object, target: Given, domain: Given, reading: Mapping[str, Any]) -> Problem:
-    "Read `data`, unless it is a `Problem` already."
-    if not isinstance(data, Problem):
-        return read_problem(data, target, domain, **reading)
-    given = {"target": target, "domain": domain, **reading}
-    if unused := [
-        name for name, value in given.items() if value is not None and value is not False
-    ]:
-        text = f"{', '.join(unused)}: not used, since the data is already a Problem."
-        warnings.warn(f"{text} Give them to read_problem.", stacklevel=3)
-    return data
+    "Run the checks of the labels, and those of this kind of input."
+    found = (inputs := inputs_of(problem)).survey(problem)
+    notes = [size_note(problem, inputs.size_text(problem)), *problem.notes, found.copies.note]
+    notes += [*balance_notes(problem), *group_notes(problem), *found.notes, *found.alarms]
+    table = Table(*count_table(problem), list(filter(None, dict.fromkeys(notes))))
+    return Findings(table, found.unreadable, found.shortcuts, found.copies, found.alarms[:4])

@@ -230,3 +230,22 @@ def find_shortcuts(problem: Problem, rows: Indices | None = None) -> list[Shortc
         if drop:
             gone, before = [*gone, column], after
     return found
+
+# %% ../../../nbs/lib/compare/checks/shortcuts.ipynb #df848e49
+def shortcut_note(problem: Problem, shortcut: Shortcut) -> str:
+    "The evidence against a column, in words."
+    target = problem.target_name or "the target"
+    outcome = f"{target} being '{shortcut.outcome}'" if problem.classes else target
+    ends = " and ".join(
+        f"{shortcut.correlations[site]:+.2f} at {site}"
+        for site in (shortcut.highest, shortcut.lowest)
+    )
+    effect = f"{'raise' if shortcut.change > 0 else 'lower'} a simple model's held-out error by"
+    effect = f"{effect} {abs(shortcut.change):.0%}"
+    if abs(shortcut.change) < 0.005:
+        effect = "hardly change a simple model's held-out error"
+    return (
+        f"Column '{shortcut.column}' {'reverses' if shortcut.reverses else 'changes'} its relation "
+        f"to {target}: the correlation of {shortcut.feature} with {outcome} is {ends}. Dropping it "
+        f"would {effect}."
+    )

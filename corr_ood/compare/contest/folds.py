@@ -60,7 +60,7 @@ def make_fold(
     rows = split_rows(data.layout, held_out, seed, final)
     return Fold(
         data.problem,
-        data.pictures,
+        data.inputs,
         rows,
         drop=(),
         tuning=tuning_rows(data.layout, rows, seed),

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from .folds import Fold
 from .splits import rows_by_code
+from ..inputs.catalog import inputs_of
 from ..model.encoding import Indices
 from ..model.model import Model, Outputs, answer_table, study_inputs
 from ..model.training import group_codes
@@ -65,8 +66,7 @@ def write_held_out(
     "Write `held_out.csv`, in the names of `problem`."
     first = np.flatnonzero(table.seed == 0)
     first = first[np.argsort(table.row[first])]
-    places = np.arange(1, len(problem.y) + 1) if problem.places is None else problem.places
-    names = np.array(list(map(str, problem.images)), object) if problem.images else places
+    names = inputs_of(problem).names(problem)
     domains, classes = np.array(problem.domains, object), np.array(problem.classes, object)
     with path.open("w", encoding="utf-8", newline="") as file:
         for start in range(0, len(first), 50_000):

@@ -19,6 +19,7 @@ from ..model.blend import without_reversing
 from ..model.candidate import Candidate
 from ..model.catalog import RIVALS
 from corr_ood.compare.model.recipes import (
+    BLEND,
     Methods,
     Task,
     base_run,
@@ -47,10 +48,7 @@ class Lineup:
 def _task(name: str, problem: Problem, layout: Layout, network: NetworkChoice) -> Task:
     splits = (split_rows(layout, held_out, 0) for held_out in held_out_sets(layout))
     fewest = min(len(np.unique(layout.site[rows.train])) for rows in splits)
-    # A backbone's true width is unknown until it has run, so a typical one stands in.
-    width = len(problem.columns) or (
-        768 if network.pictures and network.pictures.backbone else None
-    )
+    width = network.inputs.width(problem)
     sizes, values = (len(problem.y), len(problem.domains), width), len(problem.attributes)
     groups = len(problem.classes) * values
     return Task(
@@ -69,7 +67,7 @@ def line_up(
     "The line-up of a study."
     task, rivals = _task(name, problem, layout, network), [rival.method for rival in RIVALS]
     if isinstance(methods, Mapping):
-        if clash := [own for own in (*rivals, "blend") if methods.get(own) is not None]:
+        if clash := [own for own in (*rivals, BLEND) if methods.get(own) is not None]:
             raise InputError(f"'{clash[0]}' names a built-in rival. Give your method another name.")
         methods = {method: specs for method, specs in methods.items() if method not in rivals}
     elif methods is not None:  # the rivals take part anyway
@@ -81,9 +79,9 @@ def line_up(
     candidates = [*networks, *RIVALS]
     if network.open_choice and not task.groups:
         candidates.append(default_blend(task, steps, tunes_on_sites(layout)))
-        defaults = ["blend"]
-    challengers = [c.name for c in (candidates if network.open_choice else networks)]
-    challengers = [name for name in challengers if not (task.groups and name == "constant")]
+        defaults = [candidates[-1].name]
+    able = [c for c in candidates if c.reads_inputs or not task.groups]
+    challengers = [c.name for c in (able if network.open_choice else networks)]
     settings = [run for options in runs.values() for run in options]
     return Lineup(candidates, defaults, [c.name for c in networks[1:]], challengers, settings)
 
@@ -96,7 +94,7 @@ def with_columns_checked(lineup: Lineup, dropped: Sequence[str]) -> Lineup:
         lineup,
         candidates=[*lineup.candidates, *checked],
         defaults=[candidate.name for candidate in checked],
-        challengers=[name for name in lineup.challengers if not dropped or name == "constant"],
+        challengers=[n for n in lineup.challengers if not (dropped and by_name[n].reads_inputs)],
     )
 
 # %% ../../../nbs/lib/compare/contest/lineup.ipynb #b15d8f77

@@ -8,7 +8,8 @@ __all__ = []
 # %% ../../../nbs/lib/compare/contest/networks.ipynb #6f674e0b
 from dataclasses import dataclass
 
-from ..model.description import Pictures
+from ..inputs.catalog import inputs_of
+from ..inputs.kind import Inputs
 from ..read.problem import Problem
 from ...errors import InputError
 from ...experiment.run import Spec
@@ -20,30 +21,18 @@ class NetworkChoice:
 
     model: str | Spec
     backbone: str
-    pictures: Pictures | None
-    open_choice: bool  # The user named no model for a table, so any kind may be saved
+    inputs: Inputs
+    open_choice: bool  # The blend is the default, and any kind of model may be saved
 
 
 def choose_network(
     problem: Problem, model: str | Spec | None, backbone: str | None, size: int | None
 ) -> NetworkChoice:
     "The options with their defaults filled in."
-    kinds = ["linear", "mlp", *(["finetune", "scratch"] if problem.images else ["blend"])]
+    kinds = (found := inputs_of(problem)).models
     if not isinstance(model, Spec | None) and model not in kinds:
         raise InputError(f"For this data, model must be a Spec or one of {', '.join(kinds)}.")
-    unnamed = model is None or model == "blend"
-    model = "linear" if model is None or unnamed else model
-    pretrained = bool(problem.images) and model in ("linear", "mlp", "finetune")
-    if (size and not problem.images) or (backbone and not pretrained):
-        raise InputError(
-            "size is for images, and backbone for images with linear, mlp or finetune."
-        )
-    if size and size > 2048:
-        raise InputError(f"size is {size:,} pixels, and the limit is 2,048.")
-    backbone, pictures = backbone or "facebook/dinov2-small", None
-    if problem.images:
-        frozen = backbone if model in ("linear", "mlp") else None
-        pictures = Pictures(size=size or (64 if model == "scratch" else 224), backbone=frozen)
-        reading = {} if problem.pixel_range is None else {"pixel_range": problem.pixel_range}
-        pictures = pictures.model_copy(update={**reading, "half": bool(frozen)})
-    return NetworkChoice(model, backbone, pictures, unnamed and not problem.images)
+    open_choice = (model := model or kinds[0]) == "blend"
+    inputs = found.with_options(model, backbone, size)
+    network = "linear" if open_choice else model
+    return NetworkChoice(network, backbone or found.frozen or "", inputs, open_choice)

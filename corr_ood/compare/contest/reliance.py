@@ -21,8 +21,8 @@ def _shuffled_errors(model: Model, fold: Fold, most: int) -> tuple[float, NDArra
     rows = rows[np.argsort(problem.domain[rows], kind="stable")]
     others = np.lexsort([rng.random(len(rows)), problem.domain[rows]])
     raw, y = own_columns(model.about, problem, rows), problem.y[rows]
-    copies = np.tile(raw, (raw.shape[1] + 1, 1, 1))
-    for i, column in enumerate(raw.T):
+    copies = np.tile(raw, (len(model.about.columns) + 1, 1, 1))
+    for i, column in enumerate(raw.T[: len(copies) - 1]):
         copies[i + 1, :, i] = column[others]
     answers = model.predict(copies.reshape(-1, raw.shape[1])).reshape(len(copies), len(rows), -1)
     truth = y[:, None] == np.arange(len(problem.classes)) if problem.classes else y[:, None]
@@ -32,8 +32,9 @@ def _shuffled_errors(model: Model, fold: Fold, most: int) -> tuple[float, NDArra
 
 def column_reliance(contest: Contest, candidate: Candidate) -> dict[str, float]:
     "The relative rise in error for each column, largest first. Empty if it is not measured."
-    width = len(contest.data.problem.columns)
-    if not width or (most := min(1000, 5_000_000 // width**2)) < 30:
+    problem, inputs = contest.data.problem, contest.data.inputs
+    cells = len(inputs.measured(problem.columns)) * (inputs.width(problem) or 0)
+    if not cells or (most := min(1000, 5_000_000 // cells)) < 30:
         return {}
     total, rises = 0.0, dict[str, float]()
     for fold in contest.folds:

@@ -73,7 +73,7 @@ class Contest:
 # %% ../../../nbs/lib/compare/contest/rounds.ipynb #ab458a99
 def _suits_one_process(data: Staged, runs: Sequence[Run]) -> bool:
     cells = 0 if data.problem.raw is None else data.problem.raw.size
-    small = not data.pictures and cells < 100_000 and sum(run.steps for run in runs) < 15_000
+    small = not data.inputs.shape and cells < 100_000 and sum(run.steps for run in runs) < 15_000
     return small or cells > 20_000_000
 
 

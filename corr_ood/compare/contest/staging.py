@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from .splits import Layout
-from ..model.description import Pictures
+from ..inputs.catalog import KINDS
+from ..inputs.kind import Inputs
 from ..read.problem import Problem
 
 # %% ../../../nbs/lib/compare/contest/staging.ipynb #650bb9c7
@@ -22,9 +23,9 @@ from ..read.problem import Problem
 class Staged:
     "A study's data."
 
-    problem: Problem  # For images, `raw` holds their features
+    problem: Problem  # Its `raw` is the matrix that `inputs` made
     layout: Layout
-    pictures: Pictures | None
+    inputs: Inputs
     name: str  # Stands for the data in the runs' ids
     file: Path  # In the folder of the runs
 
@@ -36,8 +37,8 @@ def stage(data: Staged) -> None:
     "Write `data` to its file."
     fields = {f"problem.{name}": getattr(data.problem, name) for name in _NEEDED.split()}
     fields |= {f"layout.{name}": value for name, value in vars(data.layout).items()}
-    fields["images"] = [str(path.resolve()) for path in data.problem.images]
-    fields |= {"pictures": data.pictures and data.pictures.model_dump(), "name": data.name}
+    fields["files"] = [str(path.resolve()) for path in data.problem.images]
+    fields |= {data.inputs.key: data.inputs.model_dump(), "name": data.name}
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     plain = json.dumps({name: value for name, value in fields.items() if name not in arrays})
     with data.file.open("wb") as file:
@@ -53,6 +54,6 @@ def unstage(file: Path) -> Staged:
     def part(prefix: str) -> dict[str, Any]:
         return {k.removeprefix(prefix): v for k, v in fields.items() if k.startswith(prefix)}
 
-    problem = Problem(**part("problem."), images=list(map(Path, fields["images"])))
-    pictures = fields["pictures"] and Pictures(**fields["pictures"])
-    return Staged(problem, Layout(**part("layout.")), pictures, fields["name"], file)
+    problem = Problem(**part("problem."), images=list(map(Path, fields["files"])))
+    inputs = next(kind(**fields[kind.key]) for kind in KINDS if kind.key in fields)
+    return Staged(problem, Layout(**part("layout.")), inputs, fields["name"], file)

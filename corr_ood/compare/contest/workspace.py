@@ -17,10 +17,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from .cleanup import short_lived
-from ..model.description import Pictures
+from ..inputs.kind import Inputs
 from ..model.recipes import FOLD_DATA
 from ..read.problem import Problem
-from ...data.files import file_checksum
 from ...errors import InputError
 from ...experiment.assemble import load_run_data
 from ...experiment.checkpoint import load_checkpoint
@@ -35,14 +34,14 @@ from corr_ood.experiment.store import (
 )
 
 # %% ../../../nbs/lib/compare/contest/workspace.ipynb #a3293fb9
-def data_name(problem: Problem, pictures: Pictures | None) -> str:
+def data_name(problem: Problem, inputs: Inputs) -> str:
     "A name that changes with the data."
-    reading = pictures and pictures.model_dump(exclude={"half"}, exclude_unset=True)
+    reading, content = inputs.identity(problem)
     about = [problem.classes, problem.domains, problem.columns, reading]
     digest = hashlib.sha256(json.dumps(about).encode())
     for array in (problem.y, problem.domain, *([] if problem.raw is None else problem.raw.T)):
         digest.update(array.tobytes())
-    digest.update("".join(map(file_checksum, problem.images)).encode())
+    digest.update(content.encode())
     for role, codes in [(b"unit", problem.unit), (b"attribute", problem.attribute)]:
         digest.update(b"" if codes is None else role + codes.tobytes())
     digest.update(b"ordered" * problem.ordered)

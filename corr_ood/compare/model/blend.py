@@ -21,6 +21,7 @@ class Blend(Candidate):
     "A weighted mean of candidates."
 
     parts: Sequence[tuple[float, Candidate]]
+    ordinary: bool = True
 
     def runs(self, training: Training) -> list[Run]:
         return [run for _, part in self.parts for run in part.runs(training)]
@@ -64,4 +65,5 @@ def without_reversing(inner: Candidate, dropped: Sequence[str]) -> Candidate:
         description=inner.description,
         rule=inner.rule,
         fewest_sites=inner.fewest_sites,
+        ordinary=inner.ordinary,
     )

@@ -33,6 +33,8 @@ class Candidate(ABC):
     setting: str = "standard"
     rule: str = "last"  # How it chooses among its own options
     fewest_sites: int = 1  # That it can be trained on
+    reads_inputs: bool = True
+    ordinary: bool = False  # It is plain training, with no robust objective
 
     @property
     def name(self) -> str:
@@ -79,6 +81,7 @@ class Constant(Candidate):
 
     method: str = "constant"
     description: str = "a constant guess"
+    reads_inputs: bool = False
     member = Level
 
     def fit(self, training: Training) -> Model:

@@ -6,12 +6,39 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/model/catalog.ipynb #57287d37
+import warnings
+
+from pydantic import ValidationError
+
 from .candidate import Constant
-from .model import Member
+from .model import Loading, Member, Model
 from .network import TrainedNetwork
+from .saved import Saved
 from .trees import BoostedTrees
+from ...errors import InputError
+from ...models.tools import pick_device
 
 # %% ../../../nbs/lib/compare/model/catalog.ipynb #f37cde9a
 RIVALS = (Constant(), BoostedTrees())
 MEMBERS: dict[str, type[Member]] = {rival.member.kind: rival.member for rival in RIVALS}
 MEMBERS[TrainedNetwork.kind] = TrainedNetwork
+
+# %% ../../../nbs/lib/compare/model/catalog.ipynb #03606f8c
+def build_saved(saved: Saved, loading: Loading) -> Model:
+    "The model that `read_model` found, ready to predict."
+    about, kinds = saved.about, [member.kind for member in saved.members]
+    pick_device(loading.device)
+    about.inputs.require_trusted(loading.backbone)
+    if loading.network and kinds != [TrainedNetwork.kind]:
+        warnings.warn("network is not used: this model is built in.", stacklevel=3)
+        loading = Loading(None, loading.backbone, loading.device)
+    if unknown := set(kinds) - set(MEMBERS):
+        raise InputError(f"{saved.folder} holds a kind of model that is unknown: {min(unknown)!r}.")
+    try:
+        members = [(m.weight, MEMBERS[m.kind].load(m, about, loading)) for m in saved.members]
+    except InputError:
+        raise
+    except ValueError as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise InputError(f"{saved.folder} is not a complete model ({cause}).") from error
+    return Model(about, members)

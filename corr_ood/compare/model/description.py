@@ -7,44 +7,23 @@ __all__ = []
 
 # %% ../../../nbs/lib/compare/model/description.ipynb #c3201487
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, JsonValue, model_validator
 
+from ..inputs.kind import Inputs
+from ..inputs.table import Columns
 from .cutoff import Cutoff
-from .encoding import Matrix, OneHot, Scaling, step_widths
+from .encoding import OneHot, Scaling, step_widths
 from .profile import Profile
 from .site_spread import SiteSpread
 from ..read.inputs import Column
-from ...data.features import image_features
-from ...data.images import ImageFiles
 
 # %% ../../../nbs/lib/compare/model/description.ipynb #98d93513
 class Checked(BaseModel):
     "Frozen, and with finite numbers only."
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-
-class Pictures(Checked):
-    "How images become inputs."
-
-    size: int = Field(ge=1, le=2048)
-    backbone: str | None  # If it is frozen, and its features are the inputs
-    pixel_range: Literal["auto", "format"] | tuple[float, float] = "auto"
-    half: bool = False  # The backbone may run in half precision
-
-    def files(self, paths: Sequence[Path]) -> ImageFiles:
-        "The images, to be read at the model's size."
-        return ImageFiles(paths, self.size, pixel_range=self.pixel_range)
-
-    def features(self, paths: Sequence[Path], device: str | None) -> Matrix:
-        "One row of numbers for each image."
-        if self.backbone:
-            return image_features(self.files(paths), self.backbone, device, self.half).numpy()
-        thumbnails = self.model_copy(update={"size": 8}).files(paths)
-        return thumbnails.load(range(len(paths))).flatten(1).float().numpy()
 
 
 class Adjustment(Checked):
@@ -68,13 +47,18 @@ class About(Checked):
     target: tuple[float, float] | None  # The mean and scale of a numeric one
     columns: list[Column] = Field(max_length=10_000)
     recipe: list[Scaling | OneHot] | None  # `None` for a network that reads pixels
-    images: Pictures | None
+    inputs: InstanceOf[Inputs] = Field(default=Columns(), exclude=True)  # Stored under its own key
     missing: list[str]
     domains: list[str]  # That it was trained on
     adjustment: Adjustment | None = None
     cutoff: Cutoff | None = None
     profile: Profile | None = None  # For `drift`
     spread: SiteSpread | None = None  # For `recalibrate`
+
+    @property
+    def measured(self) -> Sequence[Column]:
+        "The first columns of its matrix, which are judged one by one. The rest are a cloud."
+        return self.inputs.measured(self.columns)
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -96,17 +80,17 @@ def _misfit_of_outputs(about: About) -> str | None:
 
 
 def _misfit_of_inputs(about: About) -> str | None:
-    if bool(about.columns) == bool(about.images):
-        return "a model reads either columns or images"
-    if about.profile and len(about.profile.columns) != len(about.columns):
+    if about.profile and len(about.profile.columns) != len(about.measured):
         return "the profile does not fit the columns"
     if about.recipe is None:
-        square = about.images and about.n_in == [3, about.images.size, about.images.size]
-        return None if square else "without a recipe, n_in must be an image"
+        return (
+            None if about.n_in == about.inputs.shape else "without a recipe, n_in must be an image"
+        )
     if about.n_in != [sum(step_widths(about.recipe))]:
         return "the recipe does not give n_in inputs"
-    levels = [column["levels"] for column in about.columns] or [None] * len(about.recipe)
-    if len(levels) != len(about.recipe):
+    features = len(about.recipe) - len(about.columns)
+    levels = [column["levels"] for column in about.columns] + [None] * features
+    if features < 0 or bool(features) != about.inputs.has_features:
         return "the recipe does not fit the columns"
     for known, step in zip(levels, about.recipe, strict=True):
         if isinstance(step, OneHot) == (known is None):

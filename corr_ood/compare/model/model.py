@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/model/model.ipynb #aa15b566
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -131,17 +132,24 @@ def own_columns(about: About, problem: Problem, rows: Indices) -> Matrix:
 
 def study_inputs(about: About, problem: Problem, rows: Indices) -> Matrix | ImageFiles:
     "What a model reads of some of a study's rows."
-    if about.images and about.recipe is None:
-        return about.images.files([problem.images[i] for i in rows])
+    if about.recipe is None:
+        return about.inputs.unencoded(problem, list(rows))
     return own_columns(about, problem, rows)
+
+
+def new_matrix(about: About, examples: Examples, device: str | None) -> Matrix:
+    "A row of numbers for each new example: the model's columns, and then any features."
+    raw, notes = about.inputs.encode(examples, device)
+    if about.recipe is not None and raw.shape[1] != len(about.recipe):
+        raise InputError("model.json's recipe does not fit the features of its backbone.")
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    return raw
 
 
 def new_inputs(about: About, examples: Examples, device: str | None) -> Matrix | ImageFiles:
     "What a model reads of new examples."
-    if about.images and about.recipe is None:
-        check_images(examples.images)
-        return about.images.files(examples.images)
-    raw = about.images.features(examples.images, device) if about.images else examples.raw
-    if raw is None or raw.shape[1] != len(about.recipe or []):
-        raise InputError("model.json's recipe does not fit the features of its backbone.")
-    return raw
+    if about.recipe is not None:
+        return new_matrix(about, examples, device)
+    check_images((files := about.inputs.unencoded(examples, range(len(examples.names)))).paths)
+    return files

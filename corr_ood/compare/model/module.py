@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..deploy import build_saved
+from ..inputs.images import Pictures
+from .catalog import build_saved
 from .description import About
 from .encoding import Encoder, Scaling, Step
 from .model import LEAST_CHANCE, Loading
@@ -68,14 +69,16 @@ def load_image_model(folder: Path | str, network: Spec | None) -> nn.Module:
     saved = read_model(folder)
     about, kinds = saved.about, [member.kind for member in saved.members]
     plain = all(isinstance(step, Scaling) and not step.gaps for step in about.recipe or [])
-    if not (about.images and plain and kinds == [TrainedNetwork.kind]):
+    if not (
+        isinstance(pictures := about.inputs, Pictures) and plain and kinds == [TrainedNetwork.kind]
+    ):
         raise InputError(f"{folder} does not hold a network that reads images. Use predict.")
     ((_, member),) = build_saved(saved, Loading(network, device="cpu")).members
     assert isinstance(member, TrainedNetwork)
     layers: dict[str, nn.Module] = {}
-    if about.images.backbone:
+    if pictures.backbone:
         with torch.random.fork_rng(devices=[]):
-            layers["backbone"] = backbone = Backbone(about.images.backbone)
+            layers["backbone"] = backbone = Backbone(pictures.backbone)
         if backbone.width != len(about.recipe or []):
             raise InputError("model.json's recipe does not fit the features of its backbone.")
         layers["scaling"] = _Scaled(about.recipe or [])

@@ -83,7 +83,7 @@ class Network(Candidate):
         module = load_model(training.folder / run.id, run.model)
         member = TrainedNetwork(module, results[best].run["model"], classify, training.device)
         rows = training.tuning if run.data.options.get("pooled") else training.rows
-        about = describe(training, self.method, rows.train, training.on_pixels)
+        about = describe(training, self.method, rows.train, network=True)
         callbacks = results[best].run.get("methods", [])
         return Model(about, [(1, member)], best).changed(callbacks=callbacks)
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import AliasChoices, Field, model_validator
 
 from .bands import Members, Shares, Summary, crowded_band, shares_of
 from .encoding import Matrix, Scaling, far_outside
@@ -94,13 +94,13 @@ class Profile(Summary):
     "What a model's training rows were like. It holds summaries, and no row."
 
     columns: list[_ColumnProfile] = Field(max_length=10_000)
-    images: Likeness | None
+    cloud: Likeness | None = Field(validation_alias=AliasChoices("cloud", "images"))  # until v4
     predictions: _Values
 
 
 def profile_of(
-    raw: Matrix,  # The model's columns, or for images a vector each
-    columns: Sequence[Column],  # Empty for images
+    raw: Matrix,  # The model's matrix
+    columns: Sequence[Column],  # Its measured columns; any after them are a cloud of features
     site: Classes,
     outputs: Floats,  # The model's probabilities, or numbers in the target's units
     called: Classes | None = None,  # Its predicted classes, if it has a cut-off
@@ -115,7 +115,9 @@ def profile_of(
     ]
     return Profile(
         columns=each,
-        images=None if columns else likeness_of(raw[order], site),
+        cloud=likeness_of(raw[order, len(columns) :], site)
+        if raw.shape[1] > len(columns)
+        else None,
         predictions=_values_of(said[order].astype(float), site, numeric),
     )
 
@@ -217,21 +219,22 @@ def _column_findings(
         yield _moved(name, known.values, seen, column.get("offset", 0), chance)
 
 
-def _unlike_images(known: Likeness, vectors: Matrix) -> Finding | None:
+def _strangers(known: Likeness, vectors: Matrix, noun: str) -> Finding | None:
     if not (found := crowded_band(known.unlike, known.strangers(vectors), _MARGIN, _CHANCE)):
         return None
     text = (
-        f"{_percent(found.share)} of the new images are unlike those seen in training, where "
-        f"{_percent(found.usual)} would be expected. Look at how they were taken and stored."
+        f"{_percent(found.share)} of the new {noun}s are unlike those seen in training, where "
+        f"{_percent(found.usual)} would be expected. Look at how they were made and stored."
     )
-    return Finding("image", text, found.excess, grave=found.excess > 0.5)
+    return Finding(noun, text, found.excess, grave=found.excess > 0.5)
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #e61fcdf7
 def input_findings(
-    profile: Profile, columns: Sequence[Column], examples: Examples, raw: Matrix
+    profile: Profile, columns: Sequence[Column], examples: Examples, raw: Matrix, noun: str = "row"
 ) -> list[Finding]:
-    "How new inputs differ, worst first. `raw` is as in `profile_of`."
-    found = [_unlike_images(profile.images, raw)] if profile.images else []
+    "How new inputs differ, worst first. `raw` is as in `profile_of`, and `noun` names an example."
+    cloud = raw[:, len(columns) :]
+    found = [_strangers(profile.cloud, cloud, noun)] if profile.cloud and cloud.size else []
     for column, known, values in zip(columns, profile.columns, raw.T, strict=False):
         unknown = examples.unknown.get(column["name"], {})
         found += _column_findings(column, known, values, unknown, _CHANCE / len(columns))

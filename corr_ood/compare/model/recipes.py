@@ -158,6 +158,7 @@ def objectives(task: Task, runs: Mapping[str, Sequence[Run]]) -> list[Candidate]
             description=_TRAINED.get(method, f"trained with the objective {method}"),
             rule="worst-validation" if task.groups else "validation",
             fewest_sites=1 if method == "erm" or task.groups else 2,
+            ordinary=method == "erm",
             options=options,
         )
         lines.append(line)
@@ -166,6 +167,9 @@ def objectives(task: Task, runs: Mapping[str, Sequence[Run]]) -> list[Candidate]
     return lines
 
 # %% ../../../nbs/lib/compare/model/recipes.ipynb #94060dcf
+BLEND = "blend"
+
+
 def default_blend(task: Task, steps: int | None, tunes_on_sites: bool) -> Candidate:
     "The default model for a table."
     size = None if task.rows <= 400 else min(max(task.rows // 40, 256), 2048)
@@ -182,7 +186,7 @@ def default_blend(task: Task, steps: int | None, tunes_on_sites: bool) -> Candid
     line = part("linear part", [], steps or 150, 0.05, 5 / task.rows)
     perceptron = part("mlp part", [64, 64], steps or 300, 0.01, *decays)
     return Blend(
-        method="blend",
+        method=BLEND,
         description="a fixed blend of a linear model, boosted trees and a small neural network",
         rule="validation",
         parts=[(0.2, line), (0.4, BoostedTrees()), (0.4, perceptron)],

@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Self
 
 import safetensors.torch
-from pydantic import Field, JsonValue, ValidationError, model_validator
+from pydantic import Field, JsonValue, TypeAdapter, ValidationError, model_validator
 from torch import Tensor
 
+from ..inputs.catalog import KINDS
+from ..inputs.table import Columns
 from .description import About, Checked
 from ...data.files import atomic_path, file_checksum
 from ...errors import InputError
@@ -83,6 +85,7 @@ def write_model(folder: Path, about: About, members: list[StoredMember]) -> None
         tensors |= {key + name: tensor for name, tensor in member.tensors.items()}
     weights = safetensors.torch.save(tensors)
     stored = {"format": _FORMAT, **about.model_dump(mode="json"), "members": entries}
+    stored[about.inputs.key] = about.inputs.model_dump(mode="json")
     stored["weights_sha256"] = hashlib.sha256(weights).hexdigest()
     _settle(folder)
     try:
@@ -119,8 +122,12 @@ def _read_description(path: Path) -> tuple[About, _Contents]:
     if version > _FORMAT:
         raise InputError(f"{path} has format {version}, from a newer corr_ood. Upgrade to read it.")
     stored = _from_version_1(stored) if version == 1 else {"reading": version, **stored}
+    kind = next((kind for kind in KINDS if stored.get(kind.key) is not None), Columns)
     try:
-        return About.model_validate(stored), _Contents.model_validate(stored)
+        own = TypeAdapter(dict[str, kind]).validate_python({kind.key: stored.get(kind.key) or {}})  # type: ignore[valid-type]
+        return About.model_validate(stored | {"inputs": own[kind.key]}), _Contents.model_validate(
+            stored
+        )
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "its parts"

@@ -17,7 +17,8 @@ import torch
 from numpy.typing import NDArray
 
 from ..checks.shortcuts import find_shortcuts
-from .description import About, Pictures
+from ..inputs.kind import Inputs
+from .description import About
 from .encoding import Encoder, Indices, Matrix, Step, fit_recipe, step_widths
 from ..read.problem import Problem
 from ...data.attributes import fit_guesser
@@ -43,8 +44,8 @@ class Rows:
 class Preparation:
     "Some training rows, and how examples become a learner's inputs and targets."
 
-    problem: Problem  # For images, `raw` holds their features
-    pictures: Pictures | None
+    problem: Problem  # Its `raw` is the matrix that `inputs` made
+    inputs: Inputs
     rows: Rows
     drop: tuple[int, ...]  # Columns to do without
 
@@ -53,7 +54,8 @@ class Preparation:
         "One step for each column or feature."
         raw, columns = self.problem.raw, self.problem.columns
         assert raw is not None
-        is_category = [c["levels"] is not None for c in columns] or [False] * raw.shape[1]
+        is_category = [c["levels"] is not None for c in columns]
+        is_category += [False] * (raw.shape[1] - len(columns))
         return fit_recipe(raw, self.rows.train, is_category, self.drop)
 
     @cached_property
@@ -91,15 +93,10 @@ class Training(Preparation, ABC):
     def without(self, columns: tuple[int, ...]) -> "Training":
         "The same rows, without some columns."
 
-    @property
-    def on_pixels(self) -> bool:
-        "Whether networks read the images themselves."
-        return bool(self.pictures and not self.pictures.backbone)
-
     def network_inputs(self, rows: Indices) -> torch.Tensor | ImageFiles:
         "What a network reads."
-        if self.pictures and self.on_pixels:
-            return self.pictures.files([self.problem.images[i] for i in rows])
+        if self.inputs.shape:
+            return self.inputs.unencoded(self.problem, list(rows))
         return torch.from_numpy(self.matrix(rows))
 
     @cached_property
@@ -136,11 +133,11 @@ def group_codes(training: Training) -> Indices | None:
     return None if attribute is None else problem.y * len(problem.attributes) + attribute
 
 
-def describe(prepared: Preparation, method: str, rows: Indices, pixels: bool = False) -> About:
-    "The description of a model that was trained on `rows`, from `pixels` or through the recipe."
-    problem, pictures, drop = prepared.problem, prepared.pictures, prepared.drop
-    recipe = None if pixels else [s for i, s in enumerate(prepared.recipe) if i not in drop]
-    shape = [3, pictures.size, pictures.size] if pictures and pixels else None
+def describe(prepared: Preparation, method: str, rows: Indices, network: bool = False) -> About:
+    "The description of a model that was trained on `rows`. A `network` may need no recipe."
+    problem, drop = prepared.problem, prepared.drop
+    shape = prepared.inputs.shape if network else None
+    recipe = None if shape else [s for i, s in enumerate(prepared.recipe) if i not in drop]
     return About(
         reading=3,
         method=method,
@@ -151,7 +148,7 @@ def describe(prepared: Preparation, method: str, rows: Indices, pixels: bool = F
         target=prepared.target,
         columns=[column for i, column in enumerate(problem.columns) if i not in drop],
         recipe=recipe,
-        images=pictures,
+        inputs=prepared.inputs,
         missing=problem.missing,
         domains=[problem.domains[i] for i in np.flatnonzero(np.bincount(problem.domain[rows]))],
     )

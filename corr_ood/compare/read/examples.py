@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Required, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
@@ -19,12 +19,13 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from .columns import Floats, Reader
-from .grid import Grid, add_note, files_grid
+from .grid import Grid, add_note, files_grid, name_key
 from .inputs import Column, raw_like
 from .labels import class_places, distinct_values, level_key
 from .numerals import GAP_SPELLINGS
 from .pictures import deep_files, note_if_flat
 from .problem import as_list
+from .prose import read_texts
 from .roles import Given, find_role
 from .sheets import Reading
 from corr_ood.compare.read.sources import (
@@ -76,29 +77,93 @@ class Examples:
     index: pd.Index  # A DataFrame's own
     y: NDArray[Any] | None  # Class indices or floats, if a target was asked for
     unknown: dict[str, dict[str, int]] = field(default_factory=dict)  # New categories, by column
+    texts: dict[str, NDArray[np.object_]] = field(default_factory=dict)  # By column
 
 
-def _new_grid(data: Any, reading: Reading, images: bool, labelled: bool) -> Grid:
+class Like(TypedDict, total=False):
+    "How a model's training data was read, and what the user says of the new data."
+
+    version: Required[int]  # Of the reading that the model was trained with
+    target: Given
+    classes: Sequence[str]
+    missing: Sequence[str]
+    decimal: str | None
+    encoding: str | None
+    sheet: str | None
+    typical: Sequence[float | None]  # Each column's median in training
+
+# %% ../../../nbs/lib/compare/read/examples.ipynb #d4841e16
+def _reading(names: Sequence[str], keep_gaps: bool, like: Like) -> Reading:
+    expect = [name for name in (*names, like.get("target")) if isinstance(name, str)]
+    file = like.get("encoding"), like.get("sheet"), like.get("decimal")
+    return Reading(
+        expect, *file, as_list(like.get("missing", ())), None, keep_gaps, like["version"]
+    )
+
+
+def _labelled(reader: Reader, data: Any, like: Like) -> tuple[pd.Index, NDArray[Any] | None]:
+    "The index and the targets. If those are asked for, the reader keeps only rows that have one."
+    index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(reader.grid))
+    if like.get("target") is None:
+        return index, None
+    keep = ~np.isnan(y := _targets(reader, like["target"], classes := like.get("classes", ())))
+    reader.grid = reader.grid.take(keep)
+    return index[keep], y[keep].astype(np.intp if classes else float)
+
+
+def _image_source(data: Any) -> Path | None:
     path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
-    if path and (path.is_dir() or path.suffix.lower() in Image.registered_extensions()):
-        if not images:
-            raise InputError(f"This model reads a table, and {path} is not a table file.")
-        if not (labelled and path.is_dir()):
-            reading.only("images")
-            files = find_images(path) if path.is_dir() else [path]
-            return files_grid(files)
-    return as_grid(data, reading)
+    is_images = path and (path.is_dir() or path.suffix.lower() in Image.registered_extensions())
+    return path if is_images else None
 
 
-def _new_images(grid: Grid) -> list[Path]:
+def read_like(
+    data: Any, columns: Sequence[Column], texts: Sequence[str] = (), **like: Unpack[Like]
+) -> Examples:
+    "Read a model's `columns` and `texts` from a new table, as they were read in training."
+    if path := _image_source(data):
+        raise InputError(f"This model reads a table, and {path} is not a table file.")
+    reading = _reading([*(column["name"] for column in columns), *texts], True, like)
+    index, y = _labelled(reader := Reader(as_grid(data, reading), reading), data, like)
+    raw, unknown = raw_like(reader, columns, like.get("typical", ()))
+    if columns and (blank := np.isnan(np.fmax.reduce(raw, axis=1))).any():
+        add_note(
+            f"{blank.sum()} row(s) have no value in any of the model's columns, the first being "
+            f"row {reader.grid.rows[blank.argmax()]}. They are scored like any row with gaps."
+        )
+    places = reader.grid.places.tolist()
+    return Examples(raw, [], places, index, y, unknown, read_texts(reader, texts))
+
+# %% ../../../nbs/lib/compare/read/examples.ipynb #469b48d2
+def _several(data: Any) -> Any:
+    "One picture in memory, as a list of one."
+    shape = getattr(data, "shape", ())
+    if isinstance(data, Image.Image) or (len(shape) == 3 and shape[2] in (1, 3, 4)):
+        return [data]
+    if len(shape) == 3 and shape[0] in (3, 4):
+        raise InputError(
+            f"An array of shape {tuple(shape)} may be one colour picture or {shape[0]} grey ones. "
+            "Give [array] for one, or list(array) for several."
+        )
+    return data
+
+
+def _new_images(grid: Grid, known: Sequence[str]) -> list[Path]:
     if grid.files:
         return grid.files
-    ids = (n for n in grid.columns if os.path.isfile(located([grid.cell(n, 0)], grid.base)[0]))
-    if (column := image_column(grid) or next(ids, None)) is None:
+    own, *others = [grid.spellings.get(name_key(name), []) for name in known] or [[]]
+    if own:
+        return image_paths(grid, grid.find(known[0]))
+    skip = [name for spellings in others for name in spellings]
+    free = (name for name in grid.columns if name not in skip)
+    ids = (n for n in free if os.path.isfile(located([grid.cell(n, 0)], grid.base)[0]))
+    if (column := image_column(grid, skip) or next(ids, None)) is None:
         raise InputError(
-            "This model reads images, and none were found. Give a file, a folder or a table "
-            "of paths."
+            "This model reads images, and none were found. Give a file, a folder, a list of "
+            "pictures or a table of paths" + (f" in a column '{known[0]}'." if known else ".")
         )
+    if known:
+        add_note(f"The table has no column '{known[0]}', so the images in '{column}' are read.")
     return image_paths(grid, column)
 
 
@@ -109,43 +174,19 @@ def _as_stored(path: Path) -> Path:
             return stored_picture(ImageOps.exif_transpose(file))
     return path
 
-# %% ../../../nbs/lib/compare/read/examples.ipynb #d4841e16
-def read_like(
-    data: Any,
-    columns: Sequence[Column],  # The model's; none if it reads images
-    *,
-    version: int,  # Of the reading that the model was trained with
-    target: Given = None,
-    classes: Sequence[str] = (),
-    missing: Sequence[str] = (),
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    typical: Sequence[float | None] = (),  # Each column's median in training
-    pixel_range: PixelRange = "auto",  # The model's
+# %% ../../../nbs/lib/compare/read/examples.ipynb #afda74a3
+def read_images_like(
+    data: Any, columns: Sequence[str] = (), pixel_range: PixelRange = "auto", **like: Unpack[Like]
 ) -> Examples:
-    "Read new data as a stored model's training data was read."
-    named = [target] if isinstance(target, str) else []
-    expect = [*(column["name"] for column in columns), *named]
-    reading = Reading(
-        expect, encoding, sheet, decimal, as_list(missing), None, bool(columns), version
-    )
-    reader = Reader(_new_grid(data, reading, not columns, bool(named)), reading)
-    index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(reader.grid))
-    y = None
-    if target is not None:
-        keep = ~np.isnan(y := _targets(reader, target, classes))
-        reader.grid, index = reader.grid.take(keep), index[keep]
-        y = y[keep].astype(np.intp if classes else float)
-    if not columns:
-        deep = deep_files(paths := _new_images(reader.grid))
-        files = [_as_stored(path) if version < 3 and path in deep else path for path in paths]
-        note_if_flat(files, "given", pixel_range)
-        return Examples(None, files, list(map(str, paths)), index, y)
-    raw, unknown = raw_like(reader, columns, typical)
-    if (blank := np.isnan(np.fmax.reduce(raw, axis=1))).any():
-        add_note(
-            f"{blank.sum()} row(s) have no value in any of the model's columns, the first being "
-            f"row {reader.grid.rows[blank.argmax()]}. They are scored like any row with gaps."
-        )
-    return Examples(raw, [], reader.grid.places.tolist(), index, y, unknown)
+    "Read new images. `columns` are the training table's columns of images, the model's first."
+    reading, path = _reading(columns[:1], False, like), _image_source(data)
+    if path and not (path.is_dir() and isinstance(like.get("target"), str)):
+        reading.only("images")
+        grid = files_grid(find_images(path) if path.is_dir() else [path])
+    else:
+        grid = as_grid(_several(data), reading)
+    index, y = _labelled(reader := Reader(grid, reading), data, like)
+    deep = deep_files(paths := _new_images(reader.grid, columns))
+    files = [_as_stored(path) if like["version"] < 3 and path in deep else path for path in paths]
+    note_if_flat(files, "given", pixel_range)
+    return Examples(None, files, list(map(str, paths)), index, y)

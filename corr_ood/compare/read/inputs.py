@@ -162,8 +162,6 @@ def raw_matrix(
         else:
             raw[:, len(columns)] = feature[0].clip(-1e30, 1e30)
             columns.append(feature[1])
-    if not columns:
-        raise InputError("The table has no usable column besides the target and the domain.")
     return _Inputs(raw[:, : len(columns)], columns, identifiers)
 
 # %% ../../../nbs/lib/compare/read/inputs.ipynb #bdc852aa

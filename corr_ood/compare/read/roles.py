@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/read/roles.ipynb #87eacfa9
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -109,6 +110,24 @@ def _target(reader: Reader, name: str, task: str | None, exact: bool) -> _Named 
     classes = _Named(*read_labels(spelt, name, literal=True))
     classes.codes[np.isnan(values)] = -1
     return classes
+
+# %% ../../../nbs/lib/compare/read/roles.ipynb #f2f4fd81
+def numbered_task(reader: Reader, roles: Roles) -> str | None:
+    "The task for images or texts, or `None` where a table's rule will do."
+    if reader.grid.folders or roles.attribute:
+        return "classification"
+    cells = pd.Series(column_text(reader.grid.columns[roles.target]).unique().to_pylist())
+    values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").dropna().unique()
+    if len(values) > 5 and len(values) > len(cells) / 2 and (values % 1).any():
+        return None
+    if len(values) <= max(20, len(cells) / 2) or values.max() == len(values) - (values.min() == 0):
+        return "classification"
+    if re.search("class|label|category|species|id$", roles.target, re.IGNORECASE):
+        return "classification"
+    raise InputError(
+        f"The target '{roles.target}' has {len(values)} whole numbers, which could be classes or "
+        "a quantity. Set task to classification or regression."
+    )
 
 # %% ../../../nbs/lib/compare/read/roles.ipynb #275e10ef
 def _require_looks(groups: _Named, name: str, guess: bool) -> None:

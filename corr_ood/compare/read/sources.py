@@ -8,6 +8,7 @@ __all__ = []
 # %% ../../../nbs/lib/compare/read/sources.ipynb #96a8cdd6
 import hashlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -74,6 +75,10 @@ def stored_picture(item: object) -> Path:
     return path
 
 # %% ../../../nbs/lib/compare/read/sources.ipynb #46659df1
+def _names_a_file(text: str) -> bool:
+    return text.lower().endswith(tuple(Image.registered_extensions())) or os.path.isfile(text)
+
+
 def _items_grid(items: Any) -> Grid:
     "An array of inputs, or a dataset of `x` or `(x, y)`. Targets go to the column `class`."
     if getattr(items, "ndim", None) == 2:
@@ -83,22 +88,24 @@ def _items_grid(items: Any) -> Grid:
         raise InputError(
             f"Cannot read examples from this {type(items).__name__}: it is empty or has no length."
         )
-    vectors, files, targets = [], [], []
+    vectors, files, targets = [], list[Any](), []
     for item in (items[i] for i in range(len(items))):
         x, *rest = item if isinstance(item, tuple) else (item,)
         if rest and np.asarray(rest[0]).size != 1:
             raise InputError("A dataset must give (x, y), where y is one class or one number.")
         targets += [np.asarray(y).item() for y in rest[:1]]
         if isinstance(x, str | os.PathLike):
-            files.append(Path(x).expanduser())
+            files.append(x)
         elif np.ndim(x) < 2:
             vectors.append(np.atleast_1d(np.asarray(x)))
         else:
             files.append(stored_picture(x))
     if vectors and (files or len({len(vector) for vector in vectors}) > 1):
         raise InputError("The examples must be all images, or all vectors of one length.")
-    if files:
-        grid = files_grid(files)
+    if files and all(isinstance(x, str) for x in files) and not any(map(_names_a_file, files[:50])):
+        grid = frame_grid(pd.DataFrame({"text": files}))
+    elif files:
+        grid = files_grid([Path(x).expanduser() for x in files])
     else:
         grid = frame_grid(pd.DataFrame(vectors).add_prefix("x"))
     if names := getattr(items, "classes", None):
@@ -106,19 +113,31 @@ def _items_grid(items: Any) -> Grid:
     return grid.adding("class", series_column(pd.Series(targets))) if targets else grid
 
 # %% ../../../nbs/lib/compare/read/sources.ipynb #c003ea7e
-def image_column(grid: Grid, skip: Collection[str | None] = ()) -> str | None:
-    "The first column whose cells end like image files."
-    endings = tuple(Image.registered_extensions())
+def image_columns(grid: Grid) -> list[str]:
+    "The columns whose cells end like image files."
+    endings, found = tuple(Image.registered_extensions()), []
     for name, column in grid.columns.items():
-        if name in skip or isinstance(column, np.ndarray):
+        if isinstance(column, np.ndarray):
             continue
         first = column[0].as_py()
         if first[-1:].isdigit() and not first.lower().endswith(endings):
             continue  # spares a wide table of numbers a look at fifty rows of each column
         cells = [cell.lower() for cell in column[:50].to_pylist() if cell]
         if sum(cell.endswith(endings) for cell in cells) > len(cells) / 2:
-            return name
-    return None
+            found.append(name)
+    return found
+
+
+def image_column(grid: Grid, skip: Collection[str | None] = ()) -> str | None:
+    "The one column of images, if there is any. Masks give way to other images."
+    found = [name for name in image_columns(grid) if name not in skip]
+    found = [name for name in found if not re.search("mask|segment", name.lower())] or found
+    if len(found) > 1:
+        raise InputError(
+            f"Both '{found[0]}' and '{found[1]}' name images. To train, set image to one of them. "
+            "To use a model that does not know its column, remove the other."
+        )
+    return next(iter(found), None)
 
 # %% ../../../nbs/lib/compare/read/sources.ipynb #10d1fad2
 def _images_by_stem(folder: Path) -> dict[str, list[Path]]:
@@ -139,6 +158,21 @@ def located(cells: Sequence[str], base: Path) -> list[Path]:
         paths.append(next(found, places[0]))
     return paths
 
+# %% ../../../nbs/lib/compare/read/sources.ipynb #22f68f77
+def _folder_beside(cells: Sequence[str], base: Path) -> Path:
+    "The folder in `base` that holds these images, or else `base`."
+    some = [cell for cell in cells[:: len(cells) // 20 + 1] if not cell.startswith("..")]
+    folders = sorted(filter(os.path.isdir, base.glob("[!.]*")))
+    found = [f for f in folders if 2 * sum(map(os.path.isfile, located(some, f))) > len(some)]
+    if len(found) > 1:
+        raise InputError(
+            f"Both {found[0]} and {found[1]} hold files such as {some[0]}. Move the table into the "
+            "folder that is meant, or start its paths with that folder."
+        )
+    for folder in found:
+        add_note(f"The images are read from {folder}.")
+    return found[0] if found else base
+
 
 def image_paths(grid: Grid, name: str) -> list[Path]:
     "The files that the column `name` names. Some may be missing, but not all."
@@ -146,6 +180,8 @@ def image_paths(grid: Grid, name: str) -> list[Path]:
         row = grid.rows[cells.index("")]
         raise InputError(f"Row {row} names no image in column '{name}'. Fill or remove it.")
     if not any(map(os.path.isfile, paths := located(cells, grid.base))):
+        paths = located(cells, _folder_beside(cells, grid.base))
+    if not any(map(os.path.isfile, paths)):
         raise InputError(
             f"No image of column '{name}' is found, such as {paths[0]}. Paths start from the "
             "table's folder, so if it was moved or downloaded, put it back. To train on the "
@@ -162,7 +198,7 @@ def _joined(parts: list[RawColumn]) -> RawColumn:
     )
 
 
-def _stacked(grids: dict[str, Grid]) -> Grid:
+def _stacked(grids: dict[str, Grid], named: Sequence[str]) -> Grid:
     found: dict[str, dict[str, RawColumn]] = {}
     spelling: dict[str, str] = {}
     for domain, grid in grids.items():
@@ -181,16 +217,18 @@ def _stacked(grids: dict[str, Grid]) -> Grid:
                 f"Column '{name}' is absent from {', '.join(absent)}, and is read as gaps there."
             )
         columns[name] = _joined([parts.get(d, np.full(len(g), np.nan)) for d, g in grids.items()])
-    files = [_files_of(grid) for grid in grids.values()]
+    files = [_files_of(grid, named) for grid in grids.values()]
     separator = ";" if any(grid.separator == ";" for grid in grids.values()) else None
     places = np.concatenate([np.diff(g.places, prepend=0) for g in grids.values()]).cumsum()
     rows = pd.RangeIndex(len(places))
     return Grid(columns, rows, places, separator, files=sum(files, []) * all(files))
 
 # %% ../../../nbs/lib/compare/read/sources.ipynb #e68af0ed
-def _files_of(grid: Grid) -> list[Path]:
+def _files_of(grid: Grid, named: Sequence[str]) -> list[Path]:
     "The images of one source among several, while it is still known where its table lies."
-    if grid.files or (name := image_column(grid)) is None:
+    keys = set(map(name_key, named))
+    chosen = (name for name in image_columns(grid) if name_key(name) in keys)
+    if grid.files or (name := next(chosen, None) or image_column(grid)) is None:
         return grid.files
     return image_paths(grid, name)
 
@@ -198,7 +236,9 @@ def _files_of(grid: Grid) -> list[Path]:
 def as_grid(data: Any, reading: Reading) -> Grid:
     "Any source of examples as named columns, with its image files if it has found some."
     if isinstance(data, Mapping) and data:
-        return _stacked({str(name): as_grid(part, reading) for name, part in data.items()})
+        return _stacked(
+            {str(name): as_grid(part, reading) for name, part in data.items()}, reading.expect
+        )
     if isinstance(data, str | os.PathLike):
         if not (path := Path(data).expanduser()).exists():
             raise InputError(f"{path} does not exist. Give a table file or a folder of images.")

@@ -58,7 +58,7 @@ class Outcome:
 
     @property
     def target(self) -> str:
-        return self.problem.target_name or ("the class" if self.problem.images else "the target")
+        return self.problem.target_name or f"the {self.about.inputs.implied_target or 'target'}"
 
     @property
     def grouped(self) -> bool:

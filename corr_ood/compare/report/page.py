@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 
 import corr_ood
-from ..checks.findings import shortcut_note
+from ..checks.shortcuts import shortcut_note
 from .choice import verdict_text
 from .outcome import Outcome, inert, some_of
 from .risks import risk_check

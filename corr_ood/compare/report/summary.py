@@ -77,7 +77,7 @@ _PLAINLY = {
 
 
 def _against_constant(outcome: Outcome) -> str:
-    if outcome.saved.candidate.method == "constant":
+    if not outcome.saved.candidate.reads_inputs:
         return "No model did better than a constant guess, which ignores every input."
     beats, opening = outcome.beats("constant"), f"Judged by {_PLAINLY[outcome.metric.key]}, it"
     losses = [site for site in beats if not beats[site]]
@@ -131,7 +131,7 @@ def _worst_group(outcome: Outcome) -> Iterator[str]:
 
 # %% ../../../nbs/lib/compare/report/summary.ipynb #806a3570
 def _tested(outcome: Outcome) -> str:
-    inputs = "images" if outcome.problem.images else counted(len(outcome.about.columns), "column")
+    inputs = outcome.about.inputs.called(outcome.about.columns)
     text = f"The saved model predicts {outcome.target} from {inputs}. It was tested"
     if not outcome.several:
         return f"{text} on examples that it had not been trained on."
@@ -159,9 +159,7 @@ def _caveats(outcome: Outcome) -> Iterator[str]:
         yield f"It does without {names}, whose relation to {outcome.target} reverses."
     yield from filter(None, [findings.copies.note, *findings.alarms])
     if not outcome.several and not outcome.grouped:
-        cure = "Set domain to where the rows come from, or attribute to a column that you suspect."
-        if outcome.problem.images:
-            cure = "Look at the pictures in the report for what differs besides the class."
+        cure = outcome.about.inputs.cure
         yield f"There is one source, so a shortcut would not show in this score. {cure}"
 
 
@@ -177,15 +175,15 @@ def _at_sites(outcome: Outcome) -> list[str]:
 # %% ../../../nbs/lib/compare/report/summary.ipynb #8f114718
 def next_steps(outcome: Outcome) -> list[tuple[str, str]]:
     "What to do, and the command for it. The most pressing comes first."
-    folder, images = outcome.folder, bool(outcome.problem.images)
+    folder, inputs = outcome.folder, outcome.about.inputs
     model = shlex.quote("./" * str(folder).startswith("-") + str(folder / "model"))
-    new, labelled = ("new_images", "labelled_images") if images else ("new.csv", "labelled.csv")
+    new, labelled = inputs.samples
     steps = [("To use the model:", f"corr-ood predict {model} {new} > predictions.csv")]
     if command := outcome.after_labelling:
         why = "If more than the class differs, label about a hundred pictures in label.html, then:"
         steps.append((why, command))
     steps.append(("To see how new data differs, with no labels:", f"corr-ood drift {model} {new}"))
-    named = "" if outcome.problem.target_name or images else " --target COLUMN"
+    named = "" if outcome.problem.target_name or inputs.implied_target else " --target COLUMN"
     rows = rows_to_label(outcome.held_out.answers)
     why = (
         f"To adjust it to a new {outcome.noun}, from about {rows:,} labelled rows drawn at random:"

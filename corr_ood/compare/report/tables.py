@@ -82,15 +82,14 @@ def by_part(outcome: Outcome, rows: Sequence[Row], with_method: bool) -> Table:
 # %% ../../../nbs/lib/compare/report/tables.ipynb #50c8f996
 def method_notes(outcome: Outcome, erm: Run, folds: int) -> Iterator[str]:
     "How the scores were made."
-    pictures, noun, aim = outcome.about.images, outcome.noun, outcome.judge.aim
+    inputs, noun, aim = outcome.about.inputs, outcome.noun, outcome.judge.aim
     model = "a linear model" if erm.model == Spec("mlp", hidden=[]) else f"the model {erm.model}"
-    model += f" on frozen features of {pictures.backbone}" if pictures and pictures.backbone else ""
+    model += f" on frozen features of {inputs.frozen}" if inputs.frozen else ""
     yield (
         f"ERM and the objectives train {model} for {erm.steps} steps. Scores are means of "
         f"{counted(outcome.judge.seeds, 'seed')} over {counted(folds, 'fold')}."
     )
-    if pictures and not pictures.backbone:
-        yield "The trees see only thumbnails of 8 by 8 pixels."
+    yield from inputs.method_notes()
     if aim.has_cutoff:
         yield "Each fold's cut-off was chosen without the examples that it is scored on."
     if outcome.grouped:
