@@ -26,9 +26,9 @@ __all__ = ['ALP', 'AveragedDraws', 'BATCHNORM', 'BENCHMARKS', 'Backbone', 'Balan
            'optimal_weights_a', 'optimal_weights_b', 'pacs', 'panels', 'pgd_attack', 'pick_device', 'plot_comparison',
            'plot_curves', 'plot_scores', 'predict', 'publish', 'rand_conv', 'random_search', 'random_splits',
            'read_benchmarks', 'read_digits', 'read_domainbed', 'read_image', 'read_problem', 'read_runs', 'read_table',
-           'recalibrate', 'repaint', 'report', 'resnet', 'rho_threshold', 'rvp', 'rvp_as_mmrex', 'rvp_coverage',
-           'rvp_lambda', 'safe_rho', 'sample_a', 'sample_b', 'score_table', 'search_lambda', 'select', 'sgd',
-           'shape_net', 'shortcut_domains', 'show_images', 'squared_error', 'svhn', 'sweep', 'synthetic',
+           'recalibrate', 'refit_head', 'repaint', 'report', 'resnet', 'rho_threshold', 'rvp', 'rvp_as_mmrex',
+           'rvp_coverage', 'rvp_lambda', 'safe_rho', 'sample_a', 'sample_b', 'score_table', 'search_lambda', 'select',
+           'sgd', 'shape_net', 'shortcut_domains', 'show_images', 'squared_error', 'svhn', 'sweep', 'synthetic',
            'table_results', 'take_turns', 'training_domains', 'uniform_bound', 'variance_bias', 'vlcs', 'vrex',
            'waterbirds', 'with_domains', 'with_features', 'worst_case']
 
@@ -142,6 +142,7 @@ from .models.adapt import adabn
 from .models.backbones import Backbone, FineTuned
 from .models.draws import AveragedDraws
 from .models.networks import VariationalHead, conv_net, digit_net, mlp, resnet
+from .models.refit import refit_head
 from .models.tools import evaluating, first_layer, pick_device
 from .models.transfer import shape_net
 
@@ -208,8 +209,8 @@ _all_ = [
     "pacs", "panels", "pgd_attack", "pick_device", "plot_comparison", "plot_curves", "plot_scores",
     "predict", "publish", "rand_conv", "random_search", "random_splits", "read_benchmarks",
     "read_digits", "read_domainbed", "read_image", "read_problem", "read_runs", "read_table",
-    "recalibrate", "repaint", "report", "resnet", "rho_threshold", "rvp", "rvp_as_mmrex",
-    "rvp_coverage", "rvp_lambda", "safe_rho", "sample_a", "sample_b", "score_table",
+    "recalibrate", "refit_head", "repaint", "report", "resnet", "rho_threshold", "rvp",
+    "rvp_as_mmrex", "rvp_coverage", "rvp_lambda", "safe_rho", "sample_a", "sample_b", "score_table",
     "search_lambda", "select", "sgd", "shape_net", "shortcut_domains", "show_images",
     "squared_error", "svhn", "sweep", "synthetic", "table_results", "take_turns",
     "training_domains", "uniform_bound", "variance_bias", "vlcs", "vrex", "waterbirds",

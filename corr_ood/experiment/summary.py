@@ -58,7 +58,7 @@ def across_data_sets(
     notes = [
         "Accuracy (%) on each data set, averaged over its test domains unless its name says "
         f"otherwise; mean ± spread over {seeds} seed(s).",
-        f"Rule {rule}, metric {metric}. Each set's own table has its sizes, candidates and gaps.",
+        f"Rule {rule}, metric {metric}. Each set's table has its sizes, candidates and caveats.",
         *adapted_note([result for group, _ in sets for result in group]),
     ]
     return Table(header, body, notes, best.places())

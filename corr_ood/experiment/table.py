@@ -34,7 +34,8 @@ def _one_line(text: str) -> str:
 
 
 def _latex(text: str) -> str:
-    return "".join(_LATEX.get(c, c) for c in _one_line(text))
+    escaped = "".join(_LATEX.get(c, c) for c in _one_line(text))
+    return re.sub("-(?=-)", "-{}", escaped)  # two hyphens would become a dash
 
 
 def _markdown(text: str) -> str:

@@ -88,6 +88,8 @@ def last_linear(model: nn.Module, inputs: object) -> tuple[LinearLayer, Features
     if not last:
         raise InputError("The model calls no linear layer, or is scripted or quantised.")
     layer, features, logits = last
+    if not features.isfinite().all():
+        raise InputError("The model's features are not finite. Look for NaN in its inputs.")
     if features[0].numel() != layer.weight[0].numel() or not _follows(output, logits):
         raise InputError(
             f"The model's answer is not the output of its last linear layer, {layer}, on one "
