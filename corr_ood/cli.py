@@ -71,8 +71,20 @@ def _run(args: argparse.Namespace) -> int:
     finally:
         _drop_unwritable_output()
 
+# %% ../nbs/lib/cli.ipynb #1b4da9a8
+WAIT_SETTINGS = "OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME"
+
+
+def share_cores() -> None:
+    "Let idle threads sleep, in this process and those it starts, unless the user has chosen."
+    if not any(name in os.environ for name in WAIT_SETTINGS):
+        os.environ.update(OMP_WAIT_POLICY="PASSIVE", GOMP_SPINCOUNT="1000")
+
 # %% ../nbs/lib/cli.ipynb #dfe15721
 def main(argv: Sequence[str] | None = None) -> int:
     "Run the `corr-ood` command and return its exit status."
     with lossless_streams():
-        return _run(_parser().parse_args(argv))
+        args = _parser().parse_args(argv)
+        if args.name != "benchmark":  # its baselines keep torch's defaults
+            share_cores()
+        return _run(args)

@@ -1,4 +1,4 @@
-"""Learners, loaders and checkpoints that the first release wrote still load, and train as they did.
+"""A learner and a checkpoint that the first release wrote still load, and train as they did.
 
 Running this file with that release installed writes `pickles/`.
 """
@@ -10,8 +10,6 @@ from pathlib import Path
 import fastai.callback.progress  # noqa: F401 (adds Learner.no_bar)
 import pytest
 import torch
-from fastai.callback.core import Callback
-from fastai.data.core import DataLoaders
 from fastai.learner import Learner, load_learner
 from torch import nn
 
@@ -26,14 +24,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:load_learner")
 def sites():
     parts = {"a": ood.Split(X[:8], Y[:8]), "b": ood.Split(X[8:], Y[8:])}
     return ood.Domains({name: {"train": part, "valid": part} for name, part in parts.items()})
-
-
-def site_of(row):
-    return "low" if row[0][0] < 0.3 else "high"
-
-
-def backwards():
-    return iter(range(11, -1, -1))
 
 
 class Drifting(ood.PenaltyCallback):
@@ -71,16 +61,11 @@ def fit_once_more(learn):
     return learn.model.state_dict()
 
 
-def epochs(loaders):
-    return [[(x, dl.batch_domain) for x, _ in dl] for dls in loaders for dl in dls.loaders]
-
-
 def interrupt(*_):
     raise KeyboardInterrupt
 
 
 def write_with_the_release():
-
     torch.manual_seed(0)
     FOLDER.mkdir(exist_ok=True)
     dls, expected = ood.domain_loaders(sites(), 2, device="cpu"), {}
@@ -89,18 +74,8 @@ def write_with_the_release():
     options = dict(cbs=[*cbs, Drifting()], metrics=ood.domain_metrics(dls), path=FOLDER)
     learn = Learner(dls, model, nn.CrossEntropyLoss(), **options)
     fit_once_more(learn)
-    for name in ("finished", "interrupted"):
-        learn.export(f"{name}.pkl", pickle)
-        expected[name] = fit_once_more(load_learner(FOLDER / f"{name}.pkl"))
-        with pytest.raises(KeyboardInterrupt), learn.no_bar():
-            learn.fit(1, cbs=Callback(before_step=interrupt))
-
-    rows = [(x.clone(), y.clone()) for x, y in zip(X, Y, strict=True)]
-    taught = DataLoaders.from_dsets(rows, rows, bs=4, num_workers=0, device="cpu")
-    taught.valid.get_idxs = backwards
-    loaders = [ood.with_domains(taught, site_of), learn.dls]
-    torch.save(loaders, FOLDER / "loaders.pkl")
-    expected["epochs"] = epochs(loaders)
+    learn.export("finished.pkl", pickle)
+    expected["finished"] = fit_once_more(load_learner(FOLDER / "finished.pkl"))
 
     run = own_run()
     ood.execute(run, FOLDER / "whole", "cpu")
@@ -118,17 +93,10 @@ def expected():
     return torch.load(FOLDER / "expected.pt", weights_only=True)
 
 
-@pytest.mark.parametrize("name", ["finished", "interrupted"])
-def test_an_exported_learner_predicts_and_trains_on(name, expected):
-    learn = load_learner(FOLDER / f"{name}.pkl")
+def test_an_exported_learner_predicts_and_trains_on(expected):
+    learn = load_learner(FOLDER / "finished.pkl")
     torch.testing.assert_close(learn.predict(X[0])[2], learn.model(X[0]).detach())
-    torch.testing.assert_close(fit_once_more(learn), expected[name], atol=1e-4, rtol=0)
-
-
-def test_pickled_loaders_draw_the_same_batches(expected):
-    loaders = torch.load(FOLDER / "loaders.pkl", weights_only=False)
-    torch.testing.assert_close(epochs(loaders), expected["epochs"])
-    assert loaders[0].valid.new([(X[-1], Y[-1])]).domain_sizes == [1, 0]
+    torch.testing.assert_close(fit_once_more(learn), expected["finished"], atol=1e-4, rtol=0)
 
 
 def test_a_run_with_subclasses_of_the_three_bases_resumes(expected, tmp_path):

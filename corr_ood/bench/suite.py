@@ -36,6 +36,7 @@ _SECTIONS = {
     "sites": "studies:time_sites",
     "heart": "studies:time_heart",
     "features": "features:time_features",
+    "threads": "threads:time_threads",
 }
 BENCHMARKS = tuple(_SECTIONS)
 

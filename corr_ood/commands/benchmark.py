@@ -47,7 +47,7 @@ def add_benchmark_command(commands: "argparse._SubParsersAction[argparse.Argumen
     "Add `benchmark` to the parser."
     race = commands.add_parser("benchmark", help="time the library against plain baselines")
     known = "penalty, steps, run, resnet, attack, colored-mnist, heads, loader, commands, scale"
-    known += ", sites, heart, features"
+    known += ", sites, heart, features, threads"
     race.add_argument("sections", nargs="*", metavar="SECTION", help=f"default: {known}")
     race.add_argument("--quick", action="store_true", help="only check that the code runs")
     race.add_argument("--device", help="cpu, cuda, cuda:1 or mps; default: the fastest")

@@ -123,6 +123,3 @@ class DomainReader:
 
     def __setstate__(self, state: bytes) -> None:
         self.sources = pickle.loads(state)
-
-# %% ../../nbs/lib/data/labels.ipynb #2e9f1ffe
-_Numbering, _DomainReader = Numbering, DomainReader  # as in loaders that the first release pickled

@@ -61,9 +61,6 @@ class RowPlan:
         "The same rows, counted through all the domains laid one after another."
         return (self[step] + self.starts).flatten()
 
-# %% ../../nbs/lib/data/sampling.ipynb #1e588780
-_Stream, _RowPlan = Shuffles, RowPlan  # as in loaders that the first release pickled
-
 # %% ../../nbs/lib/data/sampling.ipynb #10414621
 def _label_columns(domains: Iterable[Hashable]) -> Sequence[Iterable[object]]:
     values = domains.to_numpy(dtype=object) if hasattr(domains, "to_numpy") else domains
