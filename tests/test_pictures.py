@@ -10,8 +10,8 @@ from PIL import Image, ImageFile
 
 from corr_ood.compare.problem import read_problem
 from corr_ood.compare.read.examples import read_images_like
-from corr_ood.data.decoding import reading_key
-from corr_ood.data.images import check_images, image_folders, read_image
+from corr_ood.data.decoding import read_image, reading_key
+from corr_ood.data.images import check_images, image_folders
 from corr_ood.errors import InputError
 
 RAMP = np.linspace(0, 1, 256).reshape(16, 16)

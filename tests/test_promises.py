@@ -14,13 +14,14 @@ from surface import flags, parameters
 from corr_ood import all as ood
 from corr_ood.cli import _parser
 
-RELEASES = FIRST, SECOND = sorted(Path(__file__).with_name("released").iterdir())
+RELEASES = FIRST, SECOND, *_ = sorted(Path(__file__).with_name("released").iterdir())
 SURFACES = {r.name: json.loads((r / "surface.json").read_bytes()) for r in RELEASES}
 each_surface = pytest.mark.parametrize("surface", SURFACES.values(), ids=SURFACES)
-# The reference names these modules. Everything else is promised in `corr_ood.all` alone.
-NAMED = ("corr_ood.losses.", "corr_ood.theory.", "corr_ood.callback.", "corr_ood.cli")
+# The reference names these modules. Everything else is promised in `corr_ood.all` alone, and so
+# are the names that the first two releases' modules merely passed on.
+NAMED = ("corr_ood.losses.", "corr_ood.theory.", "corr_ood.callback.")
 MODULES = [
-    pytest.param(path, names, id=f"{release}-{path}")
+    pytest.param(release, path, names, id=f"{release}-{path}")
     for release, surface in SURFACES.items()
     for path, names in surface["modules"].items()
     if names
@@ -55,9 +56,10 @@ def test_the_comparison_of_signatures_can_fail():
         assert not accepts_old_calls(["a", "b="], broken)
 
 
-@pytest.mark.parametrize(("path", "names"), MODULES)
-def test_a_module_keeps_its_names_and_arguments(path, names):
-    module = importlib.import_module(path if path.startswith(NAMED) else "corr_ood.all")
+@pytest.mark.parametrize(("release", "path", "names"), MODULES)
+def test_a_module_keeps_its_names_and_arguments(release, path, names):
+    named = path == "corr_ood.cli" or (release >= "format-3" and path.startswith(NAMED))
+    module = importlib.import_module(path if named else "corr_ood.all")
     for name, then in names.items():
         now = parameters(reduce(getattr, name.split("."), module))
         assert not then or accepts_old_calls(then, now), f"{name}: {then} became {now}"
@@ -86,7 +88,7 @@ def test_a_part_keeps_the_name_that_run_ids_hash(surface):
     ]
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=SURFACES)
+@pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda release: release.name)
 def test_stored_runs_keep_their_ids(release):
     for golden, stored in json.loads((release / "ids.json").read_bytes()).items():
         assert ood.Run.from_json(stored).id == released_id(stored) == golden

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 from corr_ood import all as ood
 
@@ -43,13 +45,28 @@ def test_a_saved_model_predicts_as_it_did(folder):
     assert now.p_yes.tolist() == pytest.approx(then.p_yes.tolist(), abs=1e-5)
 
 
-KINDS = ["network", "trees", "blend", "constant", "number", "images", "groups", "recalibrated"]
+KINDS = [
+    pytest.param(path, Path(name).parts[0], id=f"{path.parent.name}-{Path(name).parent}")
+    for path in sorted(FOLDERS[0].parent.glob("*/kinds.zip"))
+    for name in zipfile.ZipFile(path).namelist()
+    if name.endswith("model.json")
+]
 
 
 @pytest.mark.filterwarnings("ignore:Column")  # the rows hold an outlier and a new category
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_saved_model_predicts_as_it_did(kind, tmp_path):
-    shutil.unpack_archive(FOLDERS[1] / "kinds.zip", tmp_path)
+@pytest.mark.parametrize("archive, kind", KINDS)
+def test_every_kind_of_saved_model_predicts_as_it_did(archive, kind, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
     then = pd.read_csv(tmp_path / f"{kind}.csv")
     now = ood.predict(tmp_path / kind, tmp_path / ("pictures" if kind == "images" else "rows.csv"))
     pd.testing.assert_frame_equal(now[then.columns], then, check_dtype=False, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_version_3_image_model_keeps_its_profile_when_it_is_saved_again(tmp_path):
+    shutil.unpack_archive(FOLDERS[2] / "kinds.zip", tmp_path)
+    red = [Image.new("RGB", (8, 8), (250, i, 0)) for i in range(30)]
+    ood.recalibrate(tmp_path / "images", red, tmp_path / "new", ["dark", "light"] * 15)
+    assert json.loads((tmp_path / "new/model.json").read_bytes())["format"] == 4
+    for model in ("images", "new"):
+        assert "100% of the new images" in ood.drift(tmp_path / model, red).finding[0]

@@ -11,7 +11,7 @@ import math
 from fastai.learner import Learner
 from torch import Tensor
 
-from ..callback.core import batch_domain
+from ..callback.domains import batch_domain
 from ..callback.metrics import DomainAccuracy
 from ..callback.warmup import model_choosers
 from ..errors import InputError

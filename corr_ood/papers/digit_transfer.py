@@ -66,7 +66,7 @@ def read_digits(
     import torch
     from PIL import ImageOps
 
-    from corr_ood.data.images import read_image
+    from corr_ood.data.decoding import read_image
     from corr_ood.experiment.train import load_model
 
     model, digits, chances = load_model(shipped_folder(DIGIT_TRANSFER) / "model"), [], []

@@ -23,19 +23,19 @@ from .records import TOP_ROWS, Record, filled_cells, find_header, records_grid
 from ...errors import InputError
 
 # %% ../../../nbs/lib/compare/read/delimited.ipynb #01cc1da4
-_WORDS = re.compile(rb"[^,;\t\r\n0-9]{2,}|[\x80-\xff]")
-# The first three are wider in a browser than in Python. The last is ASCII with terminal codes.
-_CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "big5hkscs", "ISO-2022-JP": "UTF-8"}
-
-
 def _encoding(data: bytes, name: str) -> str:
-    if (marked := json.detect_encoding(data)) != "utf-8":
-        return marked
-    telling = b" ".join(dict.fromkeys(word[0] for word in _WORDS.finditer(data)))
-    found = chardetng_py.detect(telling, allow_utf8=True, tld=b"fr")
-    if (encoding := _CODECS.get(found, found)) != "UTF-8":
-        add_note(f"{name} is not UTF-8; read as {encoding}. If names look wrong, set encoding.")
-    return encoding
+    try:
+        data.decode(unicode := json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        found: str = chardetng_py.detect(data, tld=b"fr")
+        start = max(data.rfind(mark, 0, error.start) for mark in b",;\t\r\n") + 1
+        cell = re.split("[,;\t\r\n]", data[start : error.start + 40].decode(found, "replace"))[0]
+        add_note(
+            f"{name} is not UTF-8. It is read as {found}, which gives {cell[-80:]!r}. If that "
+            "looks wrong, set encoding."
+        )
+        return found
+    return unicode
 
 # %% ../../../nbs/lib/compare/read/delimited.ipynb #5123a36e
 def _parsed(lines: Sequence[str], separator: str) -> list[Record]:

@@ -76,7 +76,7 @@ def _sample(grid: Grid) -> pd.DataFrame:
             return pd.Series(column, dtype=float)
         text = pd.Series(column.to_numpy()).replace("", None)
         numbers = pd.to_numeric(text, errors="coerce")
-        return numbers if numbers.count() > 0.8 * text.count() else text
+        return numbers.astype(float) if numbers.count() > 0.8 * text.count() else text
 
     first = list(grid.columns.items())[:30]
     return pd.DataFrame({name: values(column[:10_000]) for name, column in first})
