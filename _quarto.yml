@@ -49,7 +49,10 @@ website:
           - auto: "1[4-7]_*.ipynb"
       - section: Experiments
         contents:
-          - auto: ["1[89]_*.ipynb", "[23]*.ipynb"]
+          - auto: ["1[89]_*.ipynb", "2*.ipynb", "30_*.ipynb"]
+      - section: Beyond the papers
+        contents:
+          - auto: "3[1-9]_*.ipynb"
       - section: Your data
         contents:
           - guides/which_method.ipynb

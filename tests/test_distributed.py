@@ -35,12 +35,24 @@ CASES = {
     "rvp": (lambda: ood.RVP(adjust=1.0), 2, True),
     "groupdro": (lambda: ood.GroupDRO(1.0), 2, True),
     "irm": (lambda: ood.IRM(5.0), 6, True),
+    "correlation": (lambda: ood.CorrelationPenalty(0.1), 4, False),
+    "coral": (lambda: ood.CORAL(5.0), 6, True),
+    "own head": (lambda: OwnHead(), 4, False),
 }
 
 
 def network():
     torch.manual_seed(0)
-    return nn.Linear(4, 2)
+    return nn.Sequential(nn.Linear(4, 3), nn.Linear(3, 2))
+
+
+class OwnHead(ood.PenaltyCallback):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Parameter(torch.ones(3))
+
+    def penalty(self):
+        return (self.features @ self.head - ood.batch_domain(self.learn)).square().mean() / 9
 
 
 class NoteRows(Callback):
@@ -64,7 +76,7 @@ def train_share(rank, method, batch_size, balance):
     with learn.distrib_ctx(sync_bn=False, cpu=True), learn.no_logging():
         learn.fit(2, 0.1, wd=0)
     scores = [metric.value for metric in metrics]
-    return {"rows": torch.stack(learn.note_rows.rows), "weight": model.weight, "scores": scores}
+    return {"rows": torch.stack(learn.note_rows.rows), "weight": model[0].weight, "scores": scores}
 
 
 def broadcast_on_cpu(loader, rows, rank):
@@ -141,7 +153,7 @@ def test_two_processes_train_and_score_as_one(shares):
         right = (model(X[48:]).argmax(1) == Y[48:]).float()
         scores = [right[SITE[48:] == site].mean().item() for site in range(3)]
         for share in first, second:
-            assert torch.allclose(share["weight"], model.weight, atol=1e-4), name
+            assert torch.allclose(share["weight"], model[0].weight, atol=1e-4), name
             assert share["scores"] == pytest.approx([*scores, min(scores)]), name
 
     alone = list(ood.DomainBatchSampler(SITE, 2, seed=0))

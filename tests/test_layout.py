@@ -46,7 +46,7 @@ def imports(path):
 def test_chapters_are_numbered_without_gaps():
     names = sorted(p.stem for p in NBS.iterdir() if p.suffix in (".ipynb", ".qmd"))
     numbers = [name.split("_")[0] for name in names if name != "index"]
-    assert numbers == [f"{n:02}" for n in range(1, len(numbers) + 1)] and len(numbers) <= 30
+    assert numbers == [f"{n:02}" for n in range(1, len(numbers) + 1)] and len(numbers) <= 32
 
 
 def test_every_module_comes_from_a_chapter_or_its_namesake_in_lib():

@@ -19,24 +19,26 @@ from torch import Tensor, nn
 from .column import TermColumn
 from .domains import DomainWatch, batch_domain, take_domain  # noqa: F401
 from .fits import FitWatch
+from .held import HeldModules
 from .inputs import Stats, find_pixels
 from .layers import LayerWatch
 from .losses import BatchLosses, replace_loss
 from .options import MethodOptions
 from .schedule import Weight, checked_weight
+from .window import join_batches, window_of
 from ..errors import InputError
 from ..losses.tensors import send_ids
 
 _all_ = ["batch_domain"]
 
 # %% ../../nbs/lib/callback/core.ipynb #f4db1d0d
-class MethodCallback(Callback):
-    "Base of all methods: a scheduled weight, loss rescaling and optimiser reset."
+class _Weighted(Callback):
+    "A method's weight, and all that it remembers."
 
     state_names: tuple[str, ...] = ("steps_done", "last_weight", "warm_epoch")
     last_weight: float | None = None
     warm_epoch = False
-    _fit = cached_property(FitWatch)
+    held_modules = cached_property(lambda self: HeldModules())
     __setattr__ = object.__setattr__  # fastai's searches the learner and the model for the name
 
     def __init__(
@@ -54,24 +56,38 @@ class MethodCallback(Callback):
         return float(self.schedule(self.steps_done) if callable(self.schedule) else self.schedule)
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: copy.deepcopy(getattr(self, name)) for name in self.state_names}
+        named = {name: getattr(self, name) for name in self.state_names}
+        return copy.deepcopy(named | self.held_modules.state(self))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name in state.keys() & set(self.state_names):
             setattr(self, name, copy.deepcopy(state[name]))
+        if "held" in state:
+            self.held_modules.load(self, state["held"])
+
+# %% ../../nbs/lib/callback/core.ipynb #e3d12009
+class MethodCallback(_Weighted):
+    "Base of all methods: a scheduled weight, loss rescaling and optimiser reset."
+
+    compares_rows = False  # so that it must see all the batches that accumulate into a step
+    _fit = cached_property(FitWatch)
 
     def __call__(self, event: str) -> object:
         try:
-            return super().__call__(event)
+            answer = super().__call__(event)
         except InputError:
             self._fit.undo(event)
             raise
+        self.held_modules.follow(self, event)  # here, so that no subclass can forget it
+        return answer
 
     def before_fit(self) -> None:
         self._fit, self.rescalers = FitWatch(self), _rescalers(self)
 
     def before_train(self) -> None:
         self._fit.begin_epoch()
+        if self.compares_rows:
+            join_batches(self.learn)
 
     def before_batch(self) -> None:
         take_domain(self.learn)
@@ -96,6 +112,7 @@ class MethodCallback(Callback):
         self._fit.end()
         del self._fit
 
+    def after_backward(self) -> None: ...
     def after_batch(self) -> None: ...
     def _prepare(self) -> None: ...
     def _change_loss(self) -> None: ...
@@ -143,7 +160,7 @@ class RiskCallback(MethodCallback):
     "Turns the risks of the domains in a batch into the loss. Override `aggregate`."
 
     order = 3.0
-    least_domains = 2
+    least_domains, compares_rows = 2, True
 
     def __init__(
         self,
@@ -172,13 +189,15 @@ class RiskCallback(MethodCallback):
 
     def _change_loss(self) -> None:
         batch = BatchLosses(self.learn)
+        self.watch.note(batch.present, batch.share > 0)
+        if not batch.share:  # these rows count when the step's last batch comes
+            return replace_loss(self.learn, self.learn.loss_grad.new_zeros(()))
         risks = batch.risks()
-        self.watch.note(batch.present)
         if self.adjust:
             sizes = self.watch.sizes_of(batch.present)
             risks = risks + send_ids(self.adjust / sizes.sqrt(), risks.device)
         objective = self.aggregate(risks) if len(risks) >= self.least_domains else risks.mean()
-        replace_loss(self.learn, batch.scale * objective)
+        replace_loss(self.learn, batch.share * batch.scale * objective)
 
 # %% ../../nbs/lib/callback/core.ipynb #6d35623a
 class _Features:
@@ -196,7 +215,7 @@ class PenaltyCallback(MethodCallback):
     "Adds `weight` times a term to the loss. Override `penalty`."
 
     order = 4.0
-    features = _Features()
+    features, uses_features = _Features(), True
     latest: Tensor | None = None  # The term of the last training batch
     _column = cached_property(lambda self: TermColumn(self.name))
     _layers = cached_property(lambda self: LayerWatch(type(self).__name__))
@@ -228,18 +247,19 @@ class PenaltyCallback(MethodCallback):
         self._column.clear()
 
     def _prepare(self) -> None:
-        model, wanted = self.learn.model, vars(type(self)).get("uses_features", True)
-        self._layers.open(model, self.find_layer(model), wanted)
+        self._layers.open(self.learn.model, self.find_layer(self.learn.model), self.uses_features)
 
     def after_pred(self) -> None:
         self._layers.unhook()
 
     def _change_loss(self) -> None:
-        loss = self.learn.loss_grad
+        loss, window = self.learn.loss_grad, window_of(self.learn)
+        asked = window.asked
         with torch.autocast(loss.device.type, enabled=False):
             term = self.penalty().as_subclass(Tensor).to(loss.device)
-        self.log_term(term)
-        self.learn.loss_grad = self.learn.loss_grad + self.weight * term
+        if share := window.share if window.asked > asked else 1:  # it is of a step, or of a batch
+            self.log_term(term)
+            self.learn.loss_grad = self.learn.loss_grad + share * self.weight * term
 
     def after_batch(self) -> None:
         self._layers.close()
@@ -248,10 +268,9 @@ class PenaltyCallback(MethodCallback):
         if self.latest is None:
             self._column.remove_from(self.learn)
 
+    def after_validate(self) -> None: ...
+
     def after_fit(self) -> None:
         super().after_fit()
         self._column.remove_from(self.learn)
         self.latest = None
-
-    def _mean(self) -> float:  # a learner that the first release exported in mid-fit names this
-        return self._column.value

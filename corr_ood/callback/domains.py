@@ -101,6 +101,8 @@ def refuse_mixup(learn: Learner) -> None:
 class DomainWatch:
     "Follows one epoch, and speaks up if `method` had no domains to compare."
 
+    unfinished = 0  # Batches that a later one made a step with
+
     def __init__(self, learn: Learner, method: str, least: int, together: bool = True) -> None:
         refuse_mixup(learn)
         self.method, self.least, self.together = method, least, together
@@ -127,9 +129,10 @@ class DomainWatch:
                 "(dls, ...), or set your loader's `domain_sizes` to a dict from domain to rows."
             ) from None
 
-    def note(self, present: Tensor) -> None:
+    def note(self, present: Tensor, ends_step: bool = True) -> None:
         "Count a batch that holds the domains `present`."
-        self.batches, self.lone = self.batches + 1, self.lone + (len(present) < self.least)
+        self.batches, self.unfinished = self.batches + 1, self.unfinished + (not ends_step)
+        self.lone += ends_step and len(present) < self.least
         if len(self.seen) < self.least:
             self.seen.update(present.tolist())
 
@@ -137,11 +140,11 @@ class DomainWatch:
         "Refuse an epoch of one domain, and warn if most batches had nothing to compare."
         if self.sizes is None and self.batches == learn.n_iter > 0:
             self._require(len(self.seen))
-        if self.together and self.lone > self.batches / 2:
+        if self.together and self.lone > (steps := self.batches - self.unfinished) / 2:
             warnings.warn(
                 f"{self.method} compares the domains within a batch, but {self.lone} of "
-                f"{self.batches} batches held only one and were trained as ERM. Use larger or "
-                "balanced batches; gradient accumulation does not join them.",
+                f"{steps} batches held only one and were trained as ERM. Use larger or "
+                "balanced batches, or accumulate gradients over several.",
                 stacklevel=2,
             )
 

@@ -8,15 +8,14 @@ __all__ = []
 # %% ../../nbs/lib/callback/fits.ipynb #0f2b65a7
 import math
 import warnings
-from typing import Any
 
 import torch
 from fastai.callback.core import Callback
 from fastai.learner import Learner, Recorder
-from fastai.optimizer import OptimWrapper
 from fastai.torch_core import find_bs
 
 from .column import TermColumn
+from .saving import SavedState, go_on_from
 from .warmup import forget_best, model_choosers, warming_up
 
 # %% ../../nbs/lib/callback/fits.ipynb #8f6733d1
@@ -47,46 +46,23 @@ def _steps_skipped(learn: Learner) -> int:
             batches //= math.ceil(cb.n_acc / find_bs(next(iter(learn.dl))))
     return batches
 
-
-def _go_on_from(method: Callback, step: int) -> None:
-    method.steps_done = max(step - 1, 0)
-    method.last_weight = method.weight if step else None
-    method.steps_done = step
-
-# %% ../../nbs/lib/callback/fits.ipynb #f5ce4a55
-def _hypers(learn: Learner) -> dict[str, Any]:
-    opt = learn.opt
-    groups = opt.opt.param_groups if isinstance(opt, OptimWrapper) else getattr(opt, "hypers", [{}])
-    first: dict[str, Any] = groups[0]
-    return first
-
-
-def _note_steps(learn: Learner, key: str, steps: int) -> None:
-    _hypers(learn)[key] = vars(learn).setdefault("noted_steps", {})[key] = steps
-
-
-def _loaded_steps(learn: Learner, key: str) -> int | None:
-    steps: int | None = _hypers(learn).get(key)
-    return None if steps == vars(learn).get("noted_steps", {}).get(key) else steps
-
 # %% ../../nbs/lib/callback/fits.ipynb #b053b46e
 class FitWatch:
     "Follows one fit for `method`, a `MethodCallback`."
 
     def __init__(self, method: Callback) -> None:
-        self.method, self.key, learn = method, f"{method.name}_steps", method.learn
-        self.loss_func, self.skipped = learn.loss_func, False
+        self.method, learn = method, method.learn
+        self.loss_func, self.skipped, self.saved = learn.loss_func, False, SavedState(method)
         self.first_step: int | None = None
-        if (loaded := _loaded_steps(learn, self.key)) is not None:
-            _go_on_from(method, loaded)
-            _note_steps(learn, self.key, loaded)
+        self.saved.take_up()
+        method.held_modules.begin_fit(method)
         self.rewind_to = method.state_dict() if hasattr(learn, "lr_finder") else None
 
     def begin_epoch(self) -> None:
         method = self.method
         if self.first_step is None:
             if (skipped := _steps_skipped(method.learn)) > method.steps_done:
-                _go_on_from(method, skipped)
+                go_on_from(method, skipped)
             self.first_step = method.steps_done
         if not self.rewind_to:
             _discount_warm_epoch(method)
@@ -94,13 +70,13 @@ class FitWatch:
     def count_step(self) -> None:
         method = self.method
         method.steps_done, self.skipped = method.steps_done + (not self.skipped), False
-        if callable(method.schedule) and not self.rewind_to:
-            _note_steps(method.learn, self.key, method.steps_done)
+        if not self.rewind_to:
+            self.saved.note()
 
     def end(self) -> None:
         self.method.learn.taken_domain = None
         if self.rewind_to:
-            self.method.load_state_dict(self.rewind_to)
+            self.method.load_state_dict({"held": {"weights": {}, "moments": {}}} | self.rewind_to)
         elif self.first_step not in (None, self.method.steps_done):
             _warn_if_cut_short(self.method)
 

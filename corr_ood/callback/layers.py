@@ -108,6 +108,7 @@ class LayerWatch:
 
     def __init__(self, method: str) -> None:
         self.method, self.in_batch, self.misses, self.recompile = method, False, 0, False
+        self.asked = False  # for features that the method had said it would not use
         self.hooks: dict[str, Callable[[nn.Module], _Reader]] = {}
         self.readers: dict[str, _Reader] = {}
 
@@ -121,7 +122,7 @@ class LayerWatch:
         self.in_batch, self.layer = True, layer
         if layer is not None:
             self.hooks["outputs"] = partial(_Outputs, layer=layer)
-        if features and (layers := _weighted_layers(model)):
+        if (features or self.asked) and (layers := _weighted_layers(model)):
             self.hooks["features"] = partial(_LastInput, layers=layers)
         self.readers = {name: hook(model) for name, hook in self.hooks.items()}
 
@@ -152,6 +153,9 @@ class LayerWatch:
         return outputs
 
     def features(self, learn: Learner) -> Tensor:
+        if "features" not in self.hooks and (layers := _weighted_layers(learn.model)):
+            self.asked, self.hooks["features"] = True, partial(_LastInput, layers=layers)
+            self.readers["features"] = _Reader(nn.Identity())  # empty, so there is a second pass
         h = self._read("features", learn)[-1]
         if learn.iter == 0 and not h.requires_grad:
             _no_features(self.method)

@@ -9,6 +9,8 @@ __all__ = []
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from fastai.learner import Learner
@@ -18,6 +20,7 @@ from .domains import batch_domain
 from .loss_facts import LossFacts, label_weights, labelled, unreduced
 from .nested import Nested, map_tensors, tensors_in
 from .processes import Processes
+from .window import window_of
 from ..errors import InputError
 from ..losses.risk import domain_risks, variance_bias
 from ..losses.tensors import main_output, send_ids, widened
@@ -91,14 +94,26 @@ def _scaled(pred: Tensor, scale: Tensor, facts: LossFacts, y: Nested) -> Tensor:
     return scaled
 
 # %% ../../nbs/lib/callback/losses.ipynb #bd676a74
-def _by_calls(learn: Learner, pred: Nested, groups: Tensor, sums: bool) -> tuple[Tensor, Tensor]:
+class _Batch(NamedTuple):
+    pred: Nested
+    yb: tuple[Nested, ...]
+    domain: Tensor
+    loss: Tensor
+
+
+def _batches(learn: Learner) -> list[_Batch]:
+    "The current batch, after any that accumulate into one step with it."
+    batch = _Batch(learn.pred, learn.yb, batch_domain(learn).cpu(), learn.loss_grad.detach())
+    return window_of(learn).gather("batches", batch)
+
+
+def _by_calls(facts: LossFacts, batch: _Batch, groups: Tensor, sums: bool) -> tuple[Tensor, Tensor]:
     "For each row, the loss on the rows of its group, and 0 or 1 for whether that has a label."
     _, places, sizes = groups.unique(return_inverse=True, return_counts=True)
-    facts, device, risks, flags = LossFacts(learn.loss_func), learn.loss_grad.device, [], []
-    sound = learn.loss_grad.isfinite().all()
+    device, sound, risks, flags = batch.loss.device, batch.loss.isfinite().all(), [], []
     for rows in places.argsort(stable=True).split(sizes.tolist()):
         rows = send_ids(rows, device)
-        part = _on_rows(lambda t: t[rows], (pred, *learn.yb), len(places))  # noqa: B023
+        part = _on_rows(lambda t: t[rows], (batch.pred, *batch.yb), len(places))  # noqa: B023
         risks.append(widened(facts.loss(*part)).mean() / (len(rows) if sums else 1))
         known = labelled(facts, tensors_in(part[1:])[0]).any() | (len(part) > 2)
         flags.append(torch.stack([risks[-1].isnan() & sound, known]))
@@ -107,13 +122,23 @@ def _by_calls(learn: Learner, pred: Nested, groups: Tensor, sums: bool) -> tuple
     index, weights = send_ids(places, device), (known & ~undefined).to(kept[0].dtype)
     return (torch.stack(kept) * weights)[index], weights[index]
 
+
+def _at_once(facts: LossFacts, batch: _Batch) -> tuple[Tensor, Tensor | None]:
+    def row_means(terms: Tensor) -> Tensor:
+        return terms if terms.shape == batch.domain.shape else terms.reshape(rows, -1).mean(1)
+
+    rows, weights = len(batch.domain), label_weights(facts, batch.yb[0])
+    losses = row_means(widened(unreduced(facts, batch.pred, *batch.yb)))
+    return losses, None if weights is None else row_means(weights.to(losses.dtype))
+
 # %% ../../nbs/lib/callback/losses.ipynb #9067ecbf
 class BatchLosses:
-    "The learner's loss on the current batch, by domain."
+    "The learner's loss on the rows of the current step, by domain."
 
     def __init__(self, learn: Learner) -> None:
-        own, outputs = batch_domain(learn).cpu(), tensors_in(learn.pred)
-        self.learn, self.count, self.facts = learn, len(own), LossFacts(learn.loss_func)
+        self.batches, self.share = _batches(learn), window_of(learn).share
+        own, outputs = self.batches[-1].domain, tensors_in(learn.pred)
+        self.count, self.facts = len(own), LossFacts(learn.loss_func)
         self.direct = not self.facts.exact or self.facts.reduction not in ("mean", "none")
         first = (outputs[:1] if self.direct else []) + tensors_in(learn.yb)[:1]
         if any(t.shape[:1] != own.shape for t in first):
@@ -124,24 +149,23 @@ class BatchLosses:
         self.sums = self.direct and _sums(learn, self.facts, self.count)
         self.scale = self.count if self.sums else 1  # from a loss per row to the batch's
         self.processes = Processes(learn)
-        self.present, self.places = self.processes.join(own).unique(return_inverse=True)
+        domain = self.processes.join(torch.cat([batch.domain for batch in self.batches]))
+        self.present, self.places = domain.unique(return_inverse=True)
 
-    def terms(self, pred: Nested, groups: Tensor) -> tuple[Tensor, Tensor | None]:
-        "Each row's loss given `pred`, and its weight unless all are equal."
-        if self.direct:
-            losses, known = _by_calls(self.learn, pred, self.processes.own(groups), self.sums)
-            return self.processes.join(losses), self.processes.join(known)
-        losses = self._row_means(widened(unreduced(self.facts, pred, *self.learn.yb)))
-        weights = label_weights(self.facts, self.learn.yb[0])
-        return losses, None if weights is None else self._row_means(weights.to(losses.dtype))
-
-    def _row_means(self, terms: Tensor) -> Tensor:
-        flat = terms.shape == (self.count,)
-        return self.processes.join(terms if flat else terms.reshape(self.count, -1).mean(1))
+    def terms(self, batches: list[_Batch], groups: Tensor) -> tuple[Tensor, Tensor | None]:
+        "The loss of each row of `batches`, and its weight unless all are equal."
+        own = self.processes.own(groups).split([len(batch.domain) for batch in batches])
+        parts = [
+            _by_calls(self.facts, b, rows, self.sums) if self.direct else _at_once(self.facts, b)
+            for b, rows in zip(batches, own, strict=True)
+        ]
+        losses, weights = [part[0] for part in parts], [w for _, w in parts if w is not None]
+        join = self.processes.join
+        return join(torch.cat(losses)), join(torch.cat(weights)) if weights else None
 
     def risks(self) -> Tensor:
         "The risk of each domain present, in order of id."
-        losses, weights = self.terms(self.learn.pred, self.places)
+        losses, weights = self.terms(self.batches, self.places)
         risks = domain_risks(losses, self.places)
         if weights is None:
             return risks
@@ -153,14 +177,15 @@ class BatchLosses:
 # %% ../../nbs/lib/callback/losses.ipynb #c270fa96
 def domains_present(learn: Learner) -> Tensor:
     "The id of the domain that each of the current batch's risks belongs to."
-    present: Tensor = Processes(learn).join(batch_domain(learn).cpu()).unique()
+    domain = torch.cat([batch.domain for batch in _batches(learn)])
+    present: Tensor = Processes(learn).join(domain).unique()
     return present
 
 
 def sampling_noise(learn: Learner) -> Tensor:
     "The `variance_bias` of the current batch's risks."
     batch = BatchLosses(learn)
-    losses, weights = batch.terms(learn.pred, torch.arange(len(batch.places)))
+    losses, weights = batch.terms(batch.batches, torch.arange(len(batch.places)))
     if weights is not None:  # a ratio of means varies as its linearisation does
         divisor = _divisors(weights, batch.places)
         losses = losses / divisor
@@ -170,15 +195,17 @@ def sampling_noise(learn: Learner) -> Tensor:
 
 def scale_slopes(batch: BatchLosses, split: bool) -> Tensor:
     "For each row, d loss(w * logits) / dw at 1. A domain's, or its half's, is their mean."
-    learn, groups = batch.learn, _halves(batch.places) if split else batch.places
-    dtype, device = widened(tensors_in(learn.pred)[0]).dtype, learn.loss_grad.device
-    scale = torch.ones(batch.count, dtype=dtype, device=device, requires_grad=True)
-    pred = _on_rows(lambda t: _scaled(t, scale, batch.facts, learn.yb[0]), learn.pred, batch.count)
-    losses, weights = batch.terms(pred, groups)
+    groups, scales, scaled = _halves(batch.places) if split else batch.places, [], []
+    for part in batch.batches:
+        dtype, rows = widened(tensors_in(part.pred)[0]).dtype, len(part.domain)
+        scales.append(torch.ones(rows, dtype=dtype, device=part.loss.device, requires_grad=True))
+        change = partial(_scaled, scale=scales[-1], facts=batch.facts, y=part.yb[0])
+        scaled.append(part._replace(pred=_on_rows(change, part.pred, rows)))
+    losses, weights = batch.terms(scaled, groups)
     if not losses.requires_grad:
         raise InputError("IRM needs outputs whose first axis is the batch's rows.")
     losses = losses if weights is None else losses / _divisors(weights, groups)
-    (slopes,) = torch.autograd.grad(losses.sum(), scale, create_graph=True)
+    slopes = torch.cat(torch.autograd.grad(losses.sum(), scales, create_graph=True))
     return batch.processes.join(slopes / batch.processes.count)
 
 # %% ../../nbs/lib/callback/losses.ipynb #1b4894b3

@@ -19,10 +19,12 @@ from .losses import BatchLosses, logits_of, scale_slopes
 from .options import MethodOptions
 from .perturb import ALP  # noqa: F401
 from .schedule import Weight
+from .window import in_parts, joined
 from ..errors import InputError
 from ..losses.correlation import class_variance
 from ..losses.invariance import irm_from_slopes
 from ..losses.representation import clean_logit_pairing, gaussian_kl
+from ..losses.squares import row_moments, variance_from_moments
 from ..losses.tensors import widened
 from ..models.networks import VariationalHead
 
@@ -33,7 +35,7 @@ _all_ = ["ALP"]
 class CorrelationPenalty(PenaltyCallback):
     "Penalise the `class_variance` of one layer's output."
 
-    uses_features = False
+    uses_features, compares_rows = False, True
 
     def __init__(
         self,
@@ -51,6 +53,9 @@ class CorrelationPenalty(PenaltyCallback):
 
     def measure(self, h: Tensor) -> Tensor:
         y = class_labels(self.learn.loss_func, self.learn.yb[0], check=self.steps_done == 0)
+        if in_parts(self.learn):
+            rows = joined(self.learn, self, *row_moments(h), y.to(h.device))
+            return variance_from_moments(rows, self.reduction)
         return class_variance(h, y.to(h.device), self.reduction)
 
     def penalty(self) -> Tensor:
@@ -101,7 +106,7 @@ class CLP(PenaltyCallback):
 class IRM(PenaltyCallback):
     "Penalise IRMv1's squared slope, averaged over domains."
 
-    uses_features = False
+    uses_features, compares_rows = False, True
 
     def __init__(
         self,
@@ -121,7 +126,9 @@ class IRM(PenaltyCallback):
 
     def penalty(self) -> Tensor:
         batch = BatchLosses(self.learn)
-        self.watch.note(batch.present)
+        self.watch.note(batch.present, batch.share > 0)
+        if not batch.share:  # more batches are to come in this step
+            return torch.zeros(())
         slopes = scale_slopes(batch, self.split)
         return batch.scale * irm_from_slopes(slopes, batch.places, self.split)
 

@@ -35,6 +35,12 @@ class Processes:
             parts[self.rank] = sent + self.count * (rows - sent)
         return torch.cat(parts).to(rows.device)
 
+    def agree(self, p: Tensor, first: bool) -> None:
+        "Average the gradient of a parameter outside the model and, the `first` time, its value."
+        for t in (p.data, p.grad)[not first :] if self.model else ():
+            distributed.all_reduce(t, group=self.group)
+            t /= self.count
+
     def own(self, joined: Tensor) -> Tensor:
         "This process's part of `joined`."
         return joined.chunk(self.count)[self.rank]

@@ -84,7 +84,7 @@ class ERM(RiskCallback):
         **options: Unpack[RiskOptions],  # `adjust`, `rescale`, `reset_opt`
     ) -> None:
         super().__init__(**options)
-        self.pooled = pooled
+        self.pooled, self.compares_rows = pooled, not pooled
 
     def aggregate(self, risks: Tensor) -> Tensor:
         return risks.mean()
@@ -134,7 +134,8 @@ class GroupDRO(RiskCallback):
         return loss
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict({"ids": torch.arange(len(state["log_q"])), **state})
+        ids = state.get("ids", torch.arange(len(state["log_q"])))
+        super().load_state_dict({**state, "ids": ids.cpu()})
 
 # %% ../../nbs/17_risk_callbacks.ipynb #1822907c
 class Elastic(RiskCallback):

@@ -20,6 +20,8 @@ from fastai.callback.core import Callback, TrainEvalCallback
 from fastai.learner import Learner
 from torch import Tensor, nn
 
+from ..callback.saving import StepNote
+from ..callback.window import JoinBatches
 from ..data.files import atomic_path
 from .legacy import attributes_still_held
 from .loop import Machinery
@@ -53,7 +55,9 @@ def _restore_random_state(state: Stored, device: torch.device) -> None:
 
 # %% ../../nbs/lib/experiment/checkpoint.ipynb #5bec68ff
 def _callbacks(learn: Learner) -> list[Callback]:
-    return [cb for cb in learn.cbs if not isinstance(cb, Machinery | TrainEvalCallback)]
+    return [
+        cb for cb in learn.cbs if not isinstance(cb, Machinery | TrainEvalCallback | JoinBatches)
+    ]
 
 
 def _declares_state(callback: Callback) -> bool:
@@ -113,16 +117,21 @@ def take_snapshot(tracker: Tracker) -> Stored:
     "All that the rest of the run depends on."
     learn = tracker.learn
     notes = {k: v.detach() for k, v in vars(learn).items() if type(v) is Tensor and k != "pred"}
+    optimizer = learn.opt.opt.state_dict()
+    optimizer["param_groups"] = [
+        {key: value for key, value in group.items() if not isinstance(value, StepNote)}
+        for group in optimizer["param_groups"]
+    ]
     return {
         "modules": [module_state(module) for module in _modules(learn)],
-        "optimizer": [learn.opt.opt.state_dict(), learn.opt.scaler.state_dict()],
+        "optimizer": [optimizer, learn.opt.scaler.state_dict()],
         "callbacks": callback_states(learn),
         "learner": Capture()(
             scalar_attributes(learn) | notes, "learn"
         ),  # callbacks may leave notes there
         "random": _random_state(learn.dls.device),
         "result": json.loads(json.dumps(vars(tracker.result))),  # numpy's strings become plain
-        "progress": {"step": tracker.step, "sums": tracker.sums, "kept": tracker.kept},
+        "progress": {name: getattr(tracker, name) for name in ("step", "sums", "lossless", "kept")},
     }
 
 
@@ -139,6 +148,8 @@ def resume_tracker(tracker: Tracker, state: Stored) -> None:
         for name, value in Restore(device)(state["learner"], "learn").items():
             setattr(learn, name, value)
         parts, saved = [learn.opt, learn.opt.scaler], state["optimizer"]
+        if len(saved[0]["param_groups"]) != len(learn.opt.opt.param_groups):
+            raise Unrestorable("a parameter group that a callback added")
     for part, its_state in zip(parts, saved, strict=True):
         part.load_state_dict(its_state)
     vars(tracker).update(state["progress"], result=Result(**state["result"]))

@@ -7,54 +7,121 @@ __all__ = []
 
 # %% ../../nbs/lib/experiment/loop.ipynb #5e282992
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 import torch
-from fastai.callback.core import Callback, CancelEpochException
+from fastai.callback.core import Callback, CancelValidException
 from fastai.learner import Learner
 from fastai.optimizer import OptimWrapper
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
+from ..callback.core import MethodCallback
+from ..callback.nested import Nested, map_tensors
+from ..data.batches import OrderedLoader
 from ..data.core import Domains
-
-# %% ../../nbs/lib/experiment/loop.ipynb #6821b36b
-class RunLearner(Learner):
-    "A `Learner` that works out once which callbacks listen to which event."
-
-    domains: Domains
-    _listeners: dict[tuple[str, int], list[Callback]]
-
-    def __call__(self, events: str | Sequence[str]) -> None:
-        for event in [events] if isinstance(events, str) else events:
-            if event in ("after_create", "before_fit"):
-                self._listeners = {}
-            key = event, len(self.cbs)  # a callback may add or remove one
-            if key not in self._listeners:
-                cbs = self.cbs.sorted("order")
-                self._listeners[key] = [
-                    c for c in cbs if hasattr(type(c), event) or event in vars(c)
-                ]
-            for callback in self._listeners[key]:
-                callback(event)
-
-    def _set_device(self, batch: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return batch  # a run's loader has put it there
-
-    def release(self) -> None:
-        "Free the data and the model at once: a learner and its callbacks form a reference cycle."
-        self.__dict__ = {}
+from ..models.tools import evaluating
 
 # %% ../../nbs/lib/experiment/loop.ipynb #864dbbb7
 class Machinery(Callback):
     "A callback of the run's own, which holds no state to save and whose errors pass unchanged."
 
+    __setattr__ = object.__setattr__  # fastai's searches the learner and the model for the name
+
     def __call__(self, event: str) -> None:
-        if hasattr(type(self), event):
+        if self.run and self.learn.training:
             getattr(self, event)()
 
 
+@lru_cache(4096)
+def _class_listens(kind: type, event: str) -> bool:
+    by_name = Callback.__call__, MethodCallback.__call__, Machinery.__call__
+    return hasattr(kind, event) or kind.__call__ not in by_name
+
+
+def _listeners(learn: Learner, event: str) -> list[Callback]:
+    found = [cb for cb in learn.cbs.items if _class_listens(type(cb), event) or event in vars(cb)]
+    return sorted(found, key=attrgetter("order")) if len(found) > 1 else found
+
+# %% ../../nbs/lib/experiment/loop.ipynb #6821b36b
+class RunLearner(Learner):
+    "A `Learner` that calls only the callbacks that listen, and leaves validation to its run."
+
+    domains: Domains
+    trained: Callable[[], None]  # Stands for the validation at the end of the epoch
+    in_validation = False
+
+    def __call__(self, events: str | Sequence[str]) -> None:
+        for event in [events] if isinstance(events, str) else events:
+            for callback in _listeners(self, event):
+                callback(event)
+
+    def _set_device(self, batch: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return batch  # a run's loader has put it there
+
+    def _do_epoch(self) -> None:
+        self._do_epoch_train()
+        self.trained()
+
+    def release(self) -> None:
+        "Free the data and the model at once: a learner and its callbacks form a reference cycle."
+        self.__dict__ = {}
+
+# %% ../../nbs/lib/experiment/loop.ipynb #64cd12d2
+@contextmanager
+def _borrowed(learn: RunLearner, **changes: object) -> Iterator[None]:
+    "Change the learner's attributes, and afterwards return to its training batch."
+    names = "model", "dl", "iter", "n_iter", "xb", "yb", "pred", "loss", "loss_grad"
+    before = {name: vars(learn)[name] for name in names if name in vars(learn)}
+    vars(learn).update(changes)
+    try:
+        yield
+    finally:
+        vars(learn).update(before)
+
+
+def _unless_cancelled(learn: RunLearner, action: Callable[..., object], *args: object) -> None:
+    try:
+        if learn.in_validation:
+            action(*args)
+    except CancelValidException:
+        learn.in_validation = False
+        learn("after_cancel_validate")
+
+# %% ../../nbs/lib/experiment/loop.ipynb #c4445037
+@contextmanager
+def validating(learn: RunLearner, going_on: bool) -> Iterator[None]:
+    "Fire the events around a validation, and if training is `going_on`, return to it."
+    with evaluating(learn.model):
+        learn.in_validation = True
+        with _borrowed(learn, dl=learn.dls.valid), torch.no_grad():
+            _unless_cancelled(learn, learn, "before_validate")
+        yield
+        learn.in_validation = False
+        with _borrowed(learn, dl=learn.dls.valid), torch.no_grad():
+            learn("after_validate")
+        done = _listeners(learn, "after_validate")
+        waiting = [cb for cb in _listeners(learn, "before_validate") if cb not in done]
+        for event in ("after_epoch", "before_epoch", "before_train") if going_on else ():
+            for callback in waiting:
+                callback(event)
+
+
+def outputs_on(
+    learn: RunLearner, model: nn.Module, loader: OrderedLoader
+) -> Iterator[tuple[Nested, Tensor]]:
+    "Each batch's outputs and targets, by way of the callbacks if they are `validating`."
+    with _borrowed(learn, model=model, dl=loader, n_iter=len(loader)):
+        for i, (x, y) in enumerate(loader):
+            learn.pred = None
+            _unless_cancelled(learn, learn.one_batch, i, (x, y))
+            yield (model(x), y) if learn.pred is None else (learn.pred, (*learn.yb, y)[0])
+
+# %% ../../nbs/lib/experiment/loop.ipynb #ca6154c5
 class Clock(Machinery):
     "Keeps the learner's counts and learning rates at the run's step."
 
@@ -68,7 +135,9 @@ class Clock(Machinery):
         learn.iter = learn.train_iter = step = self.first_step + learn.iter
         learn.n_iter, learn.pct_train = self.total_steps, step / self.total_steps
         if self.factor:
-            for group, rate in zip(learn.opt.opt.param_groups, self.rates, strict=True):
+            for i, group in enumerate(learn.opt.opt.param_groups):
+                added = i >= len(self.rates)
+                rate = group.setdefault("initial_lr", group["lr"]) if added else self.rates[i]
                 group["lr"] = rate * (self.factor(step) if group.get("scheduled", True) else 1)
 
 
@@ -77,30 +146,43 @@ class _Follower(Machinery):
 
     order = math.inf
 
-    def __init__(self, started: Callable[[], None], stepped: Callable[[], None]) -> None:
-        self.before_first_step, self.after_each_step = started, stepped
+    def __init__(self, started: Callable[[], None], stepped: Callable[[bool], None]) -> None:
+        self.before_first_step, self.after_each_step, self.has_loss = started, stepped, False
 
     def before_train(self) -> None:
         self.before_first_step()
 
-    def after_batch(self) -> None:
-        self.after_each_step()
+    def after_loss(self) -> None:
+        self.has_loss = True
 
-    def after_train(self) -> None:
-        raise CancelEpochException  # skips fastai's validation: a run does its own scoring
+    def after_batch(self) -> None:
+        had_loss, self.has_loss = self.has_loss, False
+        self.after_each_step(had_loss)
 
 # %% ../../nbs/lib/experiment/loop.ipynb #8e6ad09d
 def fit_from(
     learn: RunLearner,
     start: int,
     started: Callable[[], None] = lambda: None,
-    stepped: Callable[[], None] = lambda: None,
+    stepped: Callable[[bool], None] = lambda had_loss: None,
+    trained: Callable[[], None] = lambda: None,
 ) -> None:
     "Take the steps from `start` to the end of the run."
     clock = next(cb for cb in learn.cbs if isinstance(cb, Clock))
     clock.first_step = learn.dls.train.position = start
-    learn.dls.train.steps = clock.total_steps - start
+    learn.dls.train.steps, learn.trained = clock.total_steps - start, trained
     learn.fit(1, lr=clock.rates, cbs=_Follower(started, stepped))
+
+
+def rehearse(learn: RunLearner) -> None:
+    "Take the run's first step without counting it, so that callbacks make what they make then."
+    own = [cb for cb in learn.cbs if isinstance(cb, Clock | _Follower)]
+    learn.n_iter = own[0].total_steps
+    for callback in own:
+        callback.run = False
+    learn.one_batch(0, learn.dls.train.one_batch())
+    for callback in own:
+        callback.run = True
 
 # %% ../../nbs/lib/experiment/loop.ipynb #d0a5fb1c
 def autocast_forward(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
@@ -110,33 +192,43 @@ def autocast_forward(model: nn.Module, device: torch.device, dtype: torch.dtype)
     def enter(*_: object) -> None:
         context.__enter__()
 
-    def leave(module: nn.Module, inputs: object, output: Tensor | None) -> Tensor | None:
+    def leave(module: nn.Module, inputs: object, output: Nested) -> Nested:
         context.__exit__(None, None, None)
-        return None if output is None else output.float()
+        return map_tensors(lambda t: t.float() if t.is_floating_point() else t, output)
 
     model.register_forward_pre_hook(enter)
     model.register_forward_hook(leave, always_call=True)
 
 # %% ../../nbs/lib/experiment/loop.ipynb #df96134e
 _PLAIN_ADAM = {"fused": True, "amsgrad": False, "maximize": False}
+_ADAM, _OPTIMIZERS = (import_module(f"torch.optim.{name}") for name in ("adam", "optimizer"))
 
 
 def _stepped_directly(optimizer: torch.optim.Optimizer) -> bool:
     if type(optimizer) is not torch.optim.Adam or len(optimizer.param_groups) > 1:
         return False
     group = optimizer.param_groups[0]
-    hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-    if hooks or group.get("decoupled_weight_decay") or not _PLAIN_ADAM.items() <= group.items():
+    if group.get("decoupled_weight_decay") or not _PLAIN_ADAM.items() <= group.items():
         return False
     params = [p for p in group["params"] if p.grad is not None]
-    if not all(states := [optimizer.state[p] for p in params]):
+    try:
+        hooks = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
+        shared = _OPTIMIZERS._global_optimizer_pre_hooks, _OPTIMIZERS._global_optimizer_post_hooks
+        if any(hooks) or any(shared):
+            return False
+        states = [optimizer.state[p] for p in params]
+        means, squares, steps = ([s[k] for s in states] for k in ("exp_avg", "exp_avg_sq", "step"))
+        options = {key: group[key] for key in ("lr", "weight_decay", "eps", *_PLAIN_ADAM)}
+        options["beta1"], options["beta2"] = group["betas"]
+        with torch.no_grad():
+            _ADAM.adam(params, [p.grad for p in params], means, squares, [], steps, **options)
+    except (AttributeError, KeyError, TypeError):  # each is raised before anything changes
         return False
-    means, squares, steps = ([s[key] for s in states] for key in ("exp_avg", "exp_avg_sq", "step"))
-    options = {key: group[key] for key in ("lr", "weight_decay", "eps", *_PLAIN_ADAM)}
-    options["beta1"], options["beta2"] = group["betas"]
-    with torch.no_grad():
-        adam(params, [p.grad for p in params], means, squares, [], steps, **options)
     return True
+
+
+def _gradients(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [p.grad for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
 
 # %% ../../nbs/lib/experiment/loop.ipynb #74593cbd
 class ScaledOptimizer(OptimWrapper):
@@ -147,7 +239,10 @@ class ScaledOptimizer(OptimWrapper):
         self.scaler = scaler
 
     def step(self) -> None:
-        if self.scaler.is_enabled() or not _stepped_directly(self.opt):
+        if not self.scaler.is_enabled():
+            if not _stepped_directly(self.opt):
+                self.opt.step()
+        elif _gradients(self.opt):  # a callback may have cancelled the backward pass
             self.scaler.step(self.opt)
             self.scaler.update()
 
@@ -172,9 +267,24 @@ class LossScale(Machinery):
     "Scales the loss for the backward pass, and the gradients back."
 
     order = 10
+    unscaled = False
 
     def before_backward(self) -> None:
         self.learn.loss_grad = self.learn.opt.scaler.scale(self.learn.loss_grad)
 
     def before_step(self) -> None:
-        self.learn.opt.scaler.unscale_(self.learn.opt.opt)
+        if _gradients(self.learn.opt.opt):
+            self.learn.opt.scaler.unscale_(self.learn.opt.opt)
+            self.unscaled = True
+
+    def after_step(self) -> None:
+        self.unscaled = False
+
+    def after_cancel_step(self) -> None:
+        if self.unscaled:  # the scaler still waits for that step, and its gradients may be added to
+            scaler, self.unscaled = self.learn.opt.scaler, False
+            scaler.update()
+            for gradient in _gradients(self.learn.opt.opt):
+                gradient.copy_(scaler.scale(gradient))
+
+    after_cancel_batch = after_cancel_step

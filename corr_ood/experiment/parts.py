@@ -6,17 +6,20 @@
 __all__ = ['adam', 'sgd', 'squared_error', 'evaluate']
 
 # %% ../../nbs/lib/experiment/parts.ipynb #613e1c38
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..callback.loss_facts import LossFacts
 from ..callback.metrics import label_shares
+from ..callback.nested import Nested
 from ..data.core import Split
 from ..data.loaders import OrderedLoader
 from ..errors import InputError
+from ..losses.tensors import main_output
 from ..models.tools import evaluating, first_layer
 
 # %% ../../nbs/lib/experiment/parts.ipynb #c0f9b79f
@@ -91,6 +94,38 @@ def _default_loss(pred: Tensor, y: Tensor, classify: bool) -> Tensor:
         return F.binary_cross_entropy_with_logits(pred, y.to(pred.dtype).reshape(pred.shape))
     return F.cross_entropy(pred, y)
 
+# %% ../../nbs/lib/experiment/parts.ipynb #6f6e3e44
+def scoring_loader(
+    split: Split, device: torch.device, domain: str = "", known: Sequence[str] = ()
+) -> OrderedLoader:
+    "`split` in batches as large as are safe on `device`, with `domain`'s id among the `known`."
+    size = split.batch(torch.arange(1))[0].numel()
+    batch_size = max(16, (2**19 if device.type == "cpu" else 2**23) // size)
+    return OrderedLoader({domain: split}, batch_size, device, known)
+
+
+@torch.no_grad()
+def score_outputs(
+    batches: Iterable[tuple[Nested, Tensor]],
+    loss_func: Callable[..., Tensor] | None,
+    classify: bool,
+) -> Score:
+    "The score of a model's outputs, each batch of which comes with its targets."
+    totals, n = torch.zeros(3), 0
+    for pred, y in batches:
+        loss, correct, labelled = totals = totals.to(y.device)
+        if loss_func is None:
+            loss += _default_loss(main_output(pred), y, classify) * len(y)
+        else:
+            loss += loss_func(LossFacts(loss_func).readable(pred), y) * len(y)
+        if classify:  # a row whose labels are all ignored is neither right nor wrong
+            hits, counted = label_shares(pred, y, loss_func)
+            correct += (hits / (counted + (counted == 0))).sum()
+            labelled += (counted > 0).sum()
+        n += len(y)
+    total, right, rows = totals.tolist()
+    return {"n": n, "accuracy": right / max(rows, 1) if classify else None, "loss": total / n}
+
 # %% ../../nbs/lib/experiment/parts.ipynb #3d614452
 def evaluate(
     model: nn.Module,  # Scored in evaluation mode, on its own device
@@ -99,18 +134,6 @@ def evaluate(
     classify: bool = True,  # Without it, accuracy is `None`
 ) -> Score:
     "A model's `accuracy` (0 to 1) and mean `loss` on all `n` examples of `split`."
-    device = next(model.parameters()).device
-    size = split.batch(torch.arange(1))[0].numel()
-    batch_size = max(16, (2**19 if device.type == "cpu" else 2**23) // size)
-    (loss, correct, labelled), n = torch.zeros(3, device=device), 0
-    with evaluating(model), torch.no_grad():
-        for x, y in OrderedLoader({"": split}, batch_size, device):
-            pred, n = model(x), n + len(y)
-            mean = _default_loss(pred, y, classify) if loss_func is None else loss_func(pred, y)
-            loss += mean * len(y)
-            if classify:  # a row whose labels are all ignored is neither right nor wrong
-                hits, counted = label_shares(pred, y, loss_func)
-                correct += (hits / (counted + (counted == 0))).sum()
-                labelled += (counted > 0).sum()
-    accuracy = correct.item() / max(labelled.item(), 1) if classify else None
-    return {"n": n, "accuracy": accuracy, "loss": loss.item() / n}
+    loader = scoring_loader(split, next(model.parameters()).device)
+    with evaluating(model):
+        return score_outputs(((model(x), y) for x, y in loader), loss_func, classify)

@@ -15,6 +15,7 @@ from .legacy import RELEASED_CALLS
 # %% ../../nbs/lib/experiment/registry.ipynb #d3f14fc0
 PARTS = {
     "callback.adjust": "LogitAdjust",
+    "callback.baselines": "AverageWeights CORAL DANN",
     "callback.head_first": "HeadFirst",
     "callback.penalty": "CLP CorrelationPenalty IRM L2Penalty VIB",
     "callback.perturb": "ALP InputNoise PGD RandConv Repaint",

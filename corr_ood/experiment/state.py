@@ -143,7 +143,7 @@ class Capture:
             return {name: self(item, f"{path}.{name}") for name, item in items.items()}
 
         if isinstance(value, Tensor):
-            if (
+            if isinstance(value, nn.UninitializedParameter | nn.UninitializedBuffer) or (
                 value.layout == torch.strided
                 and value.untyped_storage().data_ptr() in self.storages
             ):

@@ -30,7 +30,7 @@ def _timed(
     brief = replace(run, model=model, batch_size=batch_size, held_out=(), steps=20)
     ends: list[float] = []
 
-    def stepped() -> None:
+    def stepped(had_loss: bool) -> None:
         learn.loss.item()  # a copy from the device waits for all the work before it
         ends.append(time.perf_counter())
         if len(ends) > (2 if device.type == "cpu" else 5) and ends[-1] - ends[0] > 0.1:

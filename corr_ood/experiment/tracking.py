@@ -8,10 +8,9 @@ __all__ = []
 # %% ../../nbs/lib/experiment/tracking.ipynb #a8c852c8
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from fastai.learner import Learner
 from torch import Tensor
 
 from ..callback.core import PenaltyCallback
@@ -19,15 +18,16 @@ from ..data.core import Domains
 from ..data.loaders import OrderedLoader
 from .assemble import build_learner, load_run_data
 from .environment import describe_environment
-from .parts import Score, evaluate
+from .loop import RunLearner, outputs_on, validating
+from .parts import Score, score_outputs, scoring_loader
 from .run import Run
 from .store import Result, validation_curve
 from ..models.adapt import adabn
-from ..models.tools import copy_weights
+from ..models.tools import copy_weights, evaluating
 
 # %% ../../nbs/lib/experiment/tracking.ipynb #7309af99
 def score_domains(
-    learn: Learner, run: Run, domains: Domains, trained: Sequence[str]
+    learn: RunLearner, run: Run, domains: Domains, trained: Sequence[str]
 ) -> dict[str, dict[str, Score]]:
     "The score of each split that the model does not train on."
     scores: dict[str, dict[str, Score]] = {}
@@ -39,7 +39,9 @@ def score_domains(
             if run.adapt and domain not in trained:
                 batches = OrderedLoader({domain: split}, 256, learn.dls.device)
                 model = adabn(model, (x for x, _ in batches))
-            score = evaluate(model, split, learn.loss_func, bool(domains.classes))
+            loader = scoring_loader(split, learn.dls.device, domain, trained)
+            outputs = outputs_on(learn, model, loader)
+            score = score_outputs(outputs, learn.loss_func, bool(domains.classes))
             scores.setdefault(str(domain), {})[str(name)] = score
     return scores
 
@@ -59,65 +61,106 @@ class Diverged(Exception):
     "A loss is no longer finite."
 
 
+class _Look(NamedTuple):
+    scores: dict[str, dict[str, Score]]
+    notes: dict[str, object]  # From the callbacks' `record`
+    weights: dict[str, Tensor]
+
+
+def _look(learn: RunLearner, run: Run, trained: Sequence[str]) -> _Look:
+    with evaluating(learn.model):
+        scores = score_domains(learn, run, learn.domains, trained)
+    probes = (cb.record() for cb in learn.cbs if hasattr(type(cb), "record"))
+    return _Look(
+        scores, {k: v for log in probes for k, v in log.items()}, copy_weights(learn.model)
+    )
+
+
+def _same(one: dict[str, Tensor], other: dict[str, Tensor]) -> bool:
+    return one.keys() == other.keys() and all(one[name].equal(other[name]) for name in one)
+
+
 def _plain(term: Tensor) -> Tensor:
     term = term.detach()  # and a checkpoint cannot hold fastai's subclasses
     return term if type(term) is Tensor else term.as_subclass(Tensor)
 
-# %% ../../nbs/lib/experiment/tracking.ipynb #87fefed6
-class Tracker:
-    "A run in progress: its learner, its records so far, and the weights to keep."
+# %% ../../nbs/lib/experiment/tracking.ipynb #5f104ebc
+class _Records:
+    "A run's result so far, the losses since its last record, and the weights to keep."
 
-    def __init__(self, run: Run, device: torch.device) -> None:
-        self.domains, facts = load_run_data(run, device)
-        self.run, self.learn = run, build_learner(run, self.domains, facts, device)
-        environment = describe_environment(device)
-        self.result = Result(run.to_json(), data=dict(facts), environment=environment)
-        self.penalties = [cb for cb in self.learn.cbs if isinstance(cb, PenaltyCallback)]
-        self.step = 0
-        self.sums: dict[str, Tensor | int] = {}
+    def __init__(self, run: Run, result: Result) -> None:
+        self.run, self.result, self.step, self.lossless = run, result, 0, 0
+        self.sums: dict[str, Tensor | int | None] = {}
         self.kept: dict[str, Tensor] = {}
 
-    def advance(self) -> None:
-        self.step += 1
-        terms = [("loss", self.learn.loss), *((cb.name, cb.latest) for cb in self.penalties)]
-        for i, (name, term) in enumerate(terms):
-            key = f"{name}_{i}" if any(name == other for other, _ in terms[:i]) else name
-            self.sums[key] = self.sums.get(key, 0) + (0 if term is None else _plain(term))
-        every = self.run.eval_every or math.ceil(self.run.steps / 10)
-        if self.step % every == 0 or self.step == self.run.steps:
-            self._record(last=self.step == self.run.steps)
-
-    def finish(self) -> None:
-        "Record the end of a run that a callback stopped early."
-        if self.step < self.run.steps:
-            self.step += 1  # the step during which it stopped, whose loss we never saw
-            self._record(last=True, unseen=1)
-
-    def _record(self, last: bool, unseen: int = 0) -> None:
-        since = self.result.steps[-1] if self.result.steps else 0
-        count = self.step - since - unseen
-        logs = {name: float(total) / count for name, total in self.sums.items()}
-        trained = self.result.data["train_domains"]
-        self.learn.training = False  # MixUp's loss asks
-        scores = score_domains(self.learn, self.run, self.domains, trained)
-        self.learn.training = True
-        losses = {f"loss on {d}": s["loss"] for d, some in scores.items() for s in some.values()}
-        for name, value in (logs | losses).items():
+    def record(self, look: _Look) -> None:
+        result = self.result
+        since = result.steps[-1] if result.steps else 0
+        count = self.step - since - self.lossless
+        means = {name: float(t) / count for name, t in self.sums.items() if t is not None}
+        splits = ((d, score) for d, some in look.scores.items() for score in some.values())
+        for name, value in [*means.items(), *((f"loss on {d}", s["loss"]) for d, s in splits)]:
             if not math.isfinite(value):
                 raise Diverged(
                     f"diverged: {name} became {value} in steps {since + 1} to {self.step}"
                 )
-        for callback in self.learn.cbs:
-            logs |= callback.record() if hasattr(type(callback), "record") else {}
-        _append(self.result, self.step, logs, scores)
-        self.sums = {}
+        for name in self.sums:  # penalties may come and go, and are `None` while away
+            column = result.logs.setdefault(name, [])
+            column += [None] * (len(result.steps) - len(column))
+        self.sums, self.lossless = dict.fromkeys(self.sums), 0
+        _append(result, self.step, {**self.sums, **means, **look.notes}, look.scores)
         if self.run.keep == "validation":
-            curve = validation_curve(self.result)
-            wanted = curve.index(max(curve)) == len(curve) - 1
-        else:
-            wanted = self.run.keep == "last" and last
-        if wanted:
-            self.kept = copy_weights(self.learn.model)
+            curve = validation_curve(result)
+            if curve.index(max(curve)) == len(curve) - 1:
+                self.kept = look.weights
+
+# %% ../../nbs/lib/experiment/tracking.ipynb #87fefed6
+class Tracker(_Records):
+    "A run in progress: its learner and its records."
+
+    def __init__(self, run: Run, device: torch.device) -> None:
+        domains, facts = load_run_data(run, device)
+        self.learn, self.trained = (
+            build_learner(run, domains, facts, device),
+            facts["train_domains"],
+        )
+        environment = describe_environment(device)
+        super().__init__(run, Result(run.to_json(), data=dict(facts), environment=environment))
+        self.ending: tuple[_Look, dict[str, Tensor]] | None = None
+
+    def advance(self, had_loss: bool) -> None:
+        "Count a batch, and record if that is due before the end."
+        self.step, self.lossless = self.step + 1, self.lossless + (not had_loss)
+        penalties = (cb for cb in self.learn.cbs.items if isinstance(cb, PenaltyCallback))
+        terms = [("loss", self.learn.loss), *((cb.name, cb.latest) for cb in penalties)]
+        for i, (name, term) in enumerate(terms if had_loss else ()):
+            key = f"{name}_{i}" if any(name == other for other, _ in terms[:i]) else name
+            total, new = self.sums.get(key), 0 if term is None else _plain(term)
+            self.sums[key] = new if total is None else total + new
+        every = self.run.eval_every or math.ceil(self.run.steps / 10)
+        if self.step % every == 0 and self.step < self.run.steps:
+            self.record(self._validated(going_on=True))
+
+    def _validated(self, going_on: bool) -> _Look:
+        with validating(self.learn, going_on):
+            return _look(self.learn, self.run, self.trained)
+
+    def validate(self) -> None:
+        "Take the last look, and note which weights the callbacks left after it."
+        self.ending = self._validated(going_on=False), copy_weights(self.learn.model)
+
+    def finish(self) -> None:
+        "Record the end, once the fit is over."
+        look, left = self.ending or (None, {})
+        now = copy_weights(self.learn.model)
+        self.learn.training = self.learn.in_validation = False  # MixUp's loss asks
+        if look is None or not (_same(now, look.weights) or _same(now, left)):
+            look = _look(self.learn, self.run, self.trained)
+        if vars(self.learn).get("iter", 0) == self.step:  # a callback stopped it within a step
+            self.step, self.lossless = self.step + 1, self.lossless + 1
+        self.record(look)
+        if self.run.keep == "last":
+            self.kept = look.weights
 
 # %% ../../nbs/lib/experiment/tracking.ipynb #a7404b58
 def _append(

@@ -8,8 +8,10 @@ __all__ = ['execute']
 # %% ../../nbs/lib/experiment/train.ipynb #848ab305
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import safetensors.torch
@@ -17,6 +19,7 @@ import torch
 from filelock import BaseFileLock, FileLock, Timeout
 from torch import nn
 
+from ..callback.window import window_of
 from ..data.files import write_together
 from ..errors import InputError
 from corr_ood.experiment.checkpoint import (
@@ -28,8 +31,8 @@ from corr_ood.experiment.checkpoint import (
     take_snapshot,
 )
 from .legacy import network_as_trained
-from .loop import fit_from
-from .run import Run, Spec, require_interval, require_runs
+from .loop import fit_from, rehearse
+from .run import Run, Spec, Stored, require_interval, require_runs
 from .state import Unrestorable, Unsaveable
 from corr_ood.experiment.store import (
     STORE_FORMAT,
@@ -38,7 +41,6 @@ from corr_ood.experiment.store import (
     read_result,
     settled_result,
     unusable_folder,
-    write_json,
 )
 from .tracking import Diverged, Tracker
 from ..models.loading import load_network
@@ -46,6 +48,28 @@ from ..models.tools import pick_device
 
 # %% ../../nbs/lib/experiment/train.ipynb #da88428f
 _DECLARE = "Give that callback state_dict and load_state_dict methods."
+
+
+def _begin(tracker: Tracker, state: Stored | None, rehearsed: bool) -> None:
+    try:
+        callback_states(tracker.learn)
+    except Unsaveable as what:
+        raise InputError(f"A checkpoint cannot hold {what}. {_DECLARE}") from what
+    if state:
+        if rehearsed:
+            rehearse(tracker.learn)
+        resume_tracker(tracker, state)
+        run = tracker.run
+        print(f"Resuming {run.method} ({run.id}) from step {tracker.step}.", file=sys.stderr)
+
+
+def _save(tracker: Tracker, path: Path) -> bool:
+    try:
+        save_checkpoint(path, take_snapshot(tracker))
+    except Unsaveable as what:  # it appeared after the start; any earlier checkpoint is sound
+        warnings.warn(f"A checkpoint cannot hold {what}. {_DECLARE}", stacklevel=1)
+        return False
+    return True
 
 # %% ../../nbs/lib/experiment/train.ipynb #198c9a1b
 class _Sitting:
@@ -61,7 +85,7 @@ class _Sitting:
         self.state, self.counted_to = load_checkpoint(path), time.monotonic()
         self.due = self.counted_to + self.wait
 
-    def train(self) -> Result:
+    def train(self, rehearsed: bool) -> Result:
         tracker, state = self.tracker, self.state
         if state and state["result"]["data"]["checksum"] != tracker.result.data["checksum"]:
             raise InputError(
@@ -70,7 +94,8 @@ class _Sitting:
             )
         try:
             start = state["progress"]["step"] if state else 0
-            fit_from(tracker.learn, start, self._started, self._stepped)
+            started = partial(self._started, rehearsed)
+            fit_from(tracker.learn, start, started, self._stepped, tracker.validate)
             tracker.finish()
             tracker.result.status = "done"
         except Diverged as error:
@@ -82,32 +107,22 @@ class _Sitting:
         before, self.counted_to = self.counted_to, time.monotonic()
         return self.counted_to - before
 
-    def _started(self) -> None:
-        tracker = self.tracker
-        try:
-            callback_states(tracker.learn)
-        except Unsaveable as what:
-            raise InputError(f"A checkpoint cannot hold {what}. {_DECLARE}") from what
-        if self.state:
-            resume_tracker(tracker, self.state)
-            run, self.state = tracker.run, None
-            print(f"Resuming {run.method} ({run.id}) from step {tracker.step}.", file=sys.stderr)
+    def _started(self, rehearsed: bool) -> None:
+        _begin(self.tracker, self.state, rehearsed)
+        self.state = None
 
-    def _stepped(self) -> None:
+    def _stepped(self, had_loss: bool) -> None:
         tracker = self.tracker
-        tracker.advance()
+        tracker.advance(had_loss)
         self.on_step(tracker.step)
         if time.monotonic() < self.due or tracker.step == tracker.run.steps:
             return
+        if window_of(tracker.learn).earlier:  # batches that wait for their backward pass
+            return
         tracker.result.seconds += self._lap()
-        try:
-            save_checkpoint(self.path, take_snapshot(tracker))
-        except Unsaveable as what:  # it appeared after the start; any earlier checkpoint is sound
-            warnings.warn(f"A checkpoint cannot hold {what}. {_DECLARE}", stacklevel=1)
-        else:
-            if self.interval is None:
-                took = time.monotonic() - self.counted_to
-                self.wait = checkpoint_spacing(self.path.stat().st_size, took)
+        if _save(tracker, self.path) and self.interval is None:
+            took = time.monotonic() - self.counted_to
+            self.wait = checkpoint_spacing(self.path.stat().st_size, took)
         self.due = time.monotonic() + self.wait
 
 # %% ../../nbs/lib/experiment/train.ipynb #b66f04d4
@@ -117,11 +132,14 @@ def _train(
     device: torch.device,
     interval: float | None,
     on_step: Callable[[int], None],
+    rehearsed: bool = False,
 ) -> Result:
     tracker, checkpoint = Tracker(run, device), folder / "checkpoint.pt"
     try:
-        result = _Sitting(tracker, checkpoint, interval, on_step).train()
+        result = _Sitting(tracker, checkpoint, interval, on_step).train(rehearsed)
     except Unrestorable as what:
+        if not rehearsed:
+            return _train(run, folder, device, interval, on_step, rehearsed=True)
         message = f"Cannot restore {what}, so run {run.id} starts again from step 0. {_DECLARE}"
         warnings.warn(message, stacklevel=1)
         checkpoint.unlink()
@@ -133,7 +151,8 @@ def _train(
         weights = safetensors.torch.save(tracker.kept, {"format": str(STORE_FORMAT)})
         files[folder / "model.safetensors"] = weights
     write_together(files | {folder / "result.json": json_file(vars(result))})
-    checkpoint.unlink(missing_ok=True)
+    for spent in (checkpoint, folder / "traceback.txt"):
+        spent.unlink(missing_ok=True)
     return result
 
 # %% ../../nbs/lib/experiment/train.ipynb #1c629882
@@ -150,7 +169,9 @@ def _note_crash(run: Run, folder: Path, error: Exception) -> None:
     earlier = read_result(folder)
     if not (earlier and earlier.finished):  # records that only lack their weights are worth more
         crash = Result(run.to_json(), "crashed", f"{type(error).__name__}: {error}")
-        write_json(folder / "result.json", vars(crash))
+        trace = "".join(traceback.format_exception(error)).encode(errors="replace")
+        files = {"traceback.txt": trace, "result.json": json_file(vars(crash))}
+        write_together({folder / name: content for name, content in files.items()})
 
 # %% ../../nbs/lib/experiment/train.ipynb #3e582bf3
 def execute(

@@ -65,7 +65,8 @@ class Job:
             except (InputError, OSError):
                 raise  # no other run would fare better
             except Exception as error:
-                return f"crashed: {type(error).__name__}: {error}"
+                trace = folder / run.id / "traceback.txt"
+                return f"crashed: {type(error).__name__}: {error} (see {trace})"
         return result.error or f"done in {result.seconds:.0f} s"
 
 # %% ../../nbs/lib/experiment/workers.ipynb #f401039e

@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/lib/losses/squares.ipynb #2de5b861
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
@@ -84,3 +85,21 @@ def weighted_squares(h: Tensor, slot: Tensor, size: Tensor, w: Tensor) -> Tensor
         return (w * _centred(h, slot, size).square().flatten(1).sum(1)).sum()
     total: Tensor = _WeightedSquares.apply(h, slot, size, w)[0]
     return total
+
+# %% ../../nbs/lib/losses/squares.ipynb #c9b9118e
+def row_moments(h: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    "For each row of `h`: its mean vector, its variance over positions, and how many there are."
+    variance, mean = torch.var_mean(h.reshape(*h.shape[:2], -1), 2, correction=0)
+    return mean, variance.sum(1), h.new_full((len(h),), h[0, 0].numel())
+
+
+def variance_from_moments(rows: Sequence[Tensor], reduction: str) -> Tensor:
+    "`class_variance`, given the `row_moments` and then the labels."
+    mean, variance, positions, y = rows
+    slot, _ = class_slots(mean, y)
+    in_class = torch.zeros_like(positions).index_add(0, slot, positions)[slot]
+    share, known = (positions / in_class)[:, None], ~y.isnan().flatten()
+    centres = torch.zeros_like(mean).index_add(0, slot, share * mean)[slot]
+    a = known * (share[:, 0] if reduction == "mean" else positions)
+    total = (a * (variance + (mean - centres).square().sum(1))).sum()
+    return total / a.sum().clamp(min=0.5) if reduction == "mean" else total

@@ -23,16 +23,30 @@ def copy_of(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, computed)
 
 # %% ../../nbs/lib/models/calling.ipynb #0e551b97
+def _binds(signature: inspect.Signature, /, *args: object, **keywords: object) -> bool:
+    try:
+        signature.bind(*args, **keywords)
+    except TypeError:
+        return False
+    return True
+
+
 def call_on(model: nn.Module, inputs: object) -> object:
     "The output of `model` on one batch of `inputs`."
     if not isinstance(inputs, tuple | list | Mapping):
         return model(inputs)
-    args, keywords = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
+    signature = inspect.signature(wrappers(model)[-1].forward)
+    if isinstance(inputs, Mapping):
+        return model(**inputs) if _binds(signature, **inputs) else model(inputs)
+    if _binds(signature, *inputs):
+        return model(*inputs)
     try:
-        inspect.signature(wrappers(model)[-1].forward).bind(*args, **keywords)
-    except TypeError:
         return model(inputs)
-    return model(*args, **keywords)
+    except (TypeError, AttributeError):  # it wanted a tensor, and the rest are labels
+        fitting = (n for n in range(len(inputs) - 1, 0, -1) if _binds(signature, *inputs[:n]))
+        if (count := next(fitting, None)) is None:
+            raise
+        return model(*inputs[:count])
 
 
 def row_count(inputs: object) -> int:
