@@ -12,7 +12,7 @@ import pytest
 from bs4 import BeautifulSoup
 from PIL import Image
 
-from corr_ood.all import ImageFiles, predict, read_problem
+from corr_ood.all import ImageFiles, InputError, predict, read_problem
 from corr_ood.compare.labelling.gallery import gallery_html
 from corr_ood.compare.labelling.offer import offer_labelling
 
@@ -128,12 +128,21 @@ def test_labels_in_the_file_follow_pictures_that_move_or_swap_names():
     misfile(rows_of()[0])
     del labels[gone.read_bytes()]
     one.replace(gone), two.rename(one), gone.rename(two)
+    with pytest.raises(InputError, match="no longer there.*first compare again"):
+        read_problem("study/to_label.csv", guess_attribute=True)
     with pytest.warns(UserWarning, match="13 of its 14 labels"):
         offer(problem := read_problem("photos"))
     assert labels_by_picture() == labels and not moved.exists()
     assert facts(read_problem("study/to_label.csv", guess_attribute=True)) == facts(problem)
     assert Path("study/to_label.old1.csv").read_bytes() == before
     assert Path("study/to_label.csv").read_bytes().startswith(codecs.BOM_UTF8)
+
+
+def test_a_download_that_was_not_moved_is_suspected():
+    offer(read_problem(photos()))
+    with pytest.raises(InputError, match="probably in Downloads") as error:
+        read_problem("study/to_label.csv", guess_attribute=True)
+    assert "Label more" not in str(error.value)
 
 
 def test_a_manifest_without_labels_follows_the_pictures():

@@ -19,7 +19,7 @@ from ..checks.appearance import appearance_notes, glance_at
 from ..checks.copies import image_copies
 from .kind import Asked, Inputs, Survey
 from ..labelling.gallery import gallery_html
-from ..labelling.offer import offer_labelling
+from ..labelling.offer import offer_labelling, require_up_to_date
 from ..model.encoding import Matrix
 from ..read.columns import Reader
 from ..read.examples import Examples, Like, read_images_like
@@ -49,7 +49,8 @@ def _files(grid: Grid, image: str | None, unused: set[str | None]) -> list[Path]
             f"The inputs are the images in '{image}', and not {len(others)} other column(s), such "
             f"as '{others[0]}'. To train on those instead, name '{image}' in ignore."
         )
-    return image_paths(grid, image)
+    require_up_to_date(paths := image_paths(grid, image), grid.base)
+    return paths
 
 
 def _with_images(problem: Problem, grid: Grid, image: str | None, asked: Asked) -> Problem:

@@ -26,6 +26,7 @@ from ..read.grid import add_note, name_key
 from ..read.labels import level_key
 from ..read.numerals import NEVER_A_NAME
 from ..read.problem import Problem
+from ..read.roles import FEWEST_LABELS, FEWEST_OF_EACH
 from ..read.sheets import read_table
 from ...data.attributes import labelling_order
 from ...data.files import cache_dir, file_checksum, write_together
@@ -144,7 +145,7 @@ _PER_CLASS, _MOST_PICTURES, _SIDE = 50, 400, 224
 def _page(problem: Problem, manifest: _Manifest, file: Path, command: str) -> str:
     key = hashlib.sha256("".join(sorted(manifest["checksums"])).encode()).hexdigest()
     given = manifest | {"key": key, "gaps": NEVER_A_NAME, "file": _CSV}
-    given |= {"fewest": 10, "fewestEach": 3}
+    given |= {"fewest": FEWEST_LABELS, "fewestEach": FEWEST_OF_EACH}
     shown = min(_PER_CLASS * len(problem.classes), _MOST_PICTURES, len(problem.y))
     pictures = thumbnails(problem, range(shown), _SIDE)
     return filled_template(
@@ -179,3 +180,14 @@ def offer_labelling(
     page = _page(problem, new, file, command)
     write_together(files | {folder / _PAGE: page.encode(errors="replace")})
     return command
+
+# %% ../../../nbs/lib/compare/labelling/offer.ipynb #271e041f
+def require_up_to_date(images: Sequence[Path], folder: Path) -> None:
+    "Refuse a manifest in a study's `folder` if one of the pictures that it offered has gone."
+    if gone := [image for image in images if not image.is_file()]:
+        offered = {folder / path for path in _checksums(_last_offered(folder / _PAGE))}
+        if gone[0] in offered:
+            raise InputError(
+                f"{gone[0]} is no longer there. Run the first compare again, and set overwrite: "
+                f"it brings {_CSV} up to date, and your labels follow their pictures."
+            )

@@ -130,19 +130,28 @@ def numbered_task(reader: Reader, roles: Roles) -> str | None:
     )
 
 # %% ../../../nbs/lib/compare/read/roles.ipynb #275e10ef
+FEWEST_LABELS, FEWEST_OF_EACH = 10, 3
+
+
 def _require_looks(groups: _Named, name: str, guess: bool) -> None:
     sizes = np.bincount(groups.codes[groups.codes >= 0], minlength=len(groups.names))
     have = f"{sizes.sum():,} of {len(groups.codes):,} rows have a value of the attribute '{name}'"
     if not guess and sizes.sum() >= len(groups.codes) / 2:
         return
+    then = "" if guess else ", and set guess_attribute to keep the rest"
+    if not sizes.sum():
+        raise InputError(
+            f"{have}, which is too few. If you labelled in label.html, the file that it saved is "
+            f"probably in Downloads: move it in place of this one. If not, label some{then}."
+        )
     if len(sizes) == 1:
         fault = f"all of them '{groups.names[0]}'. It takes two looks or more"
-    elif sizes.sum() < 10 or np.sort(sizes)[-2] < 3:
-        fault = "which is too few. It takes 10, with 3 or more of each of two looks"
+    elif sizes.sum() < FEWEST_LABELS or np.sort(sizes)[-2] < FEWEST_OF_EACH:
+        fault = "which is too few. "
+        fault += f"It takes {FEWEST_LABELS}, with {FEWEST_OF_EACH} or more of each of two values"
     else:
         rest = "The rest are guessed." if guess else "To keep the rest, set guess_attribute."
         return add_note(f"{have}. {rest}") if sizes.sum() < len(groups.codes) else None
-    then = "" if guess else ", and set guess_attribute to keep the rest"
     raise InputError(f"{have}, {fault}. Label more, about 50 a class{then}.")
 
 # %% ../../../nbs/lib/compare/read/roles.ipynb #80975944
