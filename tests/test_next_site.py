@@ -1,6 +1,7 @@
 "A saved model at its next site: `drift`, `recalibrate` and their commands."
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -75,11 +76,19 @@ def test_drift_gives_the_share_of_unfamiliar_images(tmp_path):
     assert found.column[0] == "image" and 50 <= int(found.finding[0].split("%")[0]) <= 55
 
 
-def test_rows_of_one_class_leave_the_model_as_it_was(study, tmp_path):
-    new = patients(300, 2)
-    with pytest.warns(UserWarning, match="left unadjusted. 30 of the 30 labelled rows are 'yes'"):
+def test_a_sample_of_cases_alone_mends_a_site_where_nearly_all_are_ill(study, tmp_path):
+    new = patients(1000, 2, rate=0.97)
+    with pytest.warns(UserWarning, match="30 of the 30 labelled rows are 'yes'"):
         adjusted = ood.recalibrate(study, new[new.ill == "yes"][:30], tmp_path)
-    pd.testing.assert_frame_equal(ood.predict(adjusted, new), ood.predict(study, new), atol=1e-3)
+    before, after = (ood.predict(m, new).p_yes - (new.ill == "yes") for m in (study, adjusted))
+    assert np.mean(after**2) < 0.5 * np.mean(before**2)
+
+
+def test_a_rare_outcome_is_told_to_label_more_rows(tmp_path):
+    outcome = ood.compare(patients(2000, 0, rate=0.05), tmp_path / "out", "ill", **QUICK)
+    with pytest.warns(UserWarning, match="30 labelled examples say little; about 1[4-9]0 do"):
+        ood.recalibrate(outcome.folder, patients(30, 1, rate=0.05), tmp_path / "new")
+    assert re.search("about 1[4-9]0 labelled", (outcome.folder / "report.html").read_text())
 
 
 def test_swapped_labels_are_noticed(study, tmp_path):

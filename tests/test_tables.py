@@ -452,9 +452,11 @@ def test_too_few_labels_name_their_cause(looks, guess, message):
         labelled_few(looks, guess_attribute=guess)
 
 
-@pytest.mark.parametrize("name", ["Patient ID", "-id", "$(whoami)'s id"])
+@pytest.mark.parametrize("name", ["My Key", "-k", "$(whoami)'s"])
 def test_a_suggested_flag_survives_a_shell(name):
-    table = pd.DataFrame({name: np.arange(90) // 3, "x": np.arange(90) / 7, "y": [0, 1] * 45})
+    rng, who = np.random.default_rng(0), np.arange(120) // 3
+    table = pd.DataFrame(np.c_[rng.normal(size=(40, 2))[who], rng.normal(size=(120, 2))])
+    table = table.assign(**{name: who}, y=[0, 1] * 60)  # it fixes too few columns to be sure
     (note,) = (note for note in check(table, "y").notes if "--unit" in note)
     parser = argparse.ArgumentParser()
     parser.add_argument("--unit")

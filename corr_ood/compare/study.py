@@ -98,6 +98,8 @@ def _with_summaries(model: Model, problem: Problem, held_out: HeldOut) -> Model:
     return model.changed(
         profile=profile_of(raw, columns, problem.domain[rows], answers, model.called(answers)),
         spread=site_spread(held_out.answers, held_out.y, held_out.domain),
+        unit_name=problem.unit_name,
+        shares=(np.bincount(problem.y) / len(problem.y)).tolist() if problem.classes else [],
     )
 
 
@@ -136,7 +138,7 @@ def _write(plan: Plan, data: Staged, outcome: Outcome, table: Table, model: Mode
     gallery = data.inputs.gallery(plan.problem, features)
     with atomic_path(folder / "report.html") as page, atomic_path(folder / "held_out.csv") as lines:
         page.write_text(report_page(outcome, table, gallery), "utf-8")
-        write_held_out(lines, outcome.held_out, plan.given)
+        write_held_out(lines, outcome.held_out, plan.given, plan.layout.unit)
         model.save(folder / "model")
 
 
@@ -198,10 +200,10 @@ def compare(
     attribute: Given = None,  # A column whose groups must all be served, in every class
     guess_attribute: bool = False,  # Keep rows with no attribute, and guess theirs from the others
     ordered: bool = False,  # The domains are periods: train on the past, test on the future
-    unit: Given = None,  # A column, such as a patient, whose rows must stay together
+    unit: Given = None,  # Whose rows must stay together; a patient's ID is found unless `False`
     metric: str | None = None,  # brier, log-loss, accuracy, balanced-accuracy, auc; rmse, mae
     sensitivity: float | None = None,  # For two classes: the share of cases to find, such as 0.9
-    positive: object = None,  # The class that is the case
+    positive: object = None,  # The class that is the case, unless that is 1, yes or true
     model: str | Spec | None = None,  # linear, mlp, finetune, scratch, a Spec; for tables a blend
     methods: Sequence[str] | Mapping[str, Any] | None = None,  # Names, or name to up to three Specs
     text: str | Sequence[str] | None = None,  # Columns of free text; found if it is the only input
@@ -229,6 +231,7 @@ def compare(
         name, problem, aim, choose_network(problem, model, backbone, size), methods, steps
     )
     running = SweepOptions(workers=workers, executor=executor, device=device, quiet=quiet)
-    flags = _flags(model=model, backbone=backbone, size=size, steps=steps, positive=positive)
+    flags = _flags(model=model, backbone=backbone, size=size, steps=steps, seeds=seeds)
+    flags += _flags(metric=metric, sensitivity=sensitivity, positive=positive)
     request = _Request(Path(out), seeds, overwrite, running, flags)
     return _study(plan, request, aim.case if aim.has_cutoff and positive is not None else None)

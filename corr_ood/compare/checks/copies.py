@@ -79,7 +79,7 @@ def _table_copies(raw: _Matrix) -> tuple[Codes, NDArray[np.bool_]]:
     return whole, rare & (count > 1) & (stats.poisson.sf(repeats - 1, 2 * pairs) < 0.01)
 
 # %% ../../../nbs/lib/compare/checks/copies.ipynb #d896c3ee
-_CLOSE, _APART, _MOST_COPIES = 0.1, 3, 20
+_CLOSE, _APART, _MOST_COPIES = 0.15, 3, 20
 
 
 def _near_copies(glances: list[Glance]) -> Iterator[tuple[int, int]]:
@@ -93,9 +93,9 @@ def _near_copies(glances: list[Glance]) -> Iterator[tuple[int, int]]:
         near = tree.query(low[i], _MOST_COPIES + 1, distance_upper_bound=_APART * reach)[1]
         distances = np.linalg.norm(greys[near := near[near < tree.n]] - greys[i], axis=1)
         near, distances = near[distances.argsort()], np.sort(distances)
-        following = np.r_[distances[1:], np.inf if len(near) <= _MOST_COPIES else 0]
-        (ends,) = np.nonzero((distances < reach) & (_APART * distances < following))
-        yield from ((i, int(j)) for j in near[: ends.max(initial=0) + 1])
+        apart = np.r_[_APART * distances[:-1] < distances[1:], False] | (len(near) <= _MOST_COPIES)
+        last = np.flatnonzero((distances < reach) & apart).max(initial=0)
+        yield from ((i, int(j)) for j in near[: last + 1])
 
 
 def _could_be_resaved(one: Glance, other: Glance) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from .splits import rows_by_code, split_rows, tuning_rows
@@ -45,7 +46,18 @@ class Fold(Training):
         if self.final:
             options["final"], setting = True, "final"
         data = Spec(_FoldIn(self.data.file), path=self.data.name, **options)
+        run = self._from_base_rates(run)
         return replace(run, data=data, seed=self.seed, held_out=self.held_out, setting=setting)
+
+    def _from_base_rates(self, run: Run) -> Run:
+        problem, ours = self.problem, run.model.name == "mlp" and [*run.model.options] == ["hidden"]
+        if not ours or not problem.classes or problem.attribute is not None:
+            return run
+        counts = np.bincount(problem.y[self.rows.train], minlength=len(problem.classes)) + 0.5
+        if counts.min() >= counts.mean() / 2:
+            return run
+        model = run.model.replace(shares=[float(f"{n / counts.sum():.3g}") for n in counts])
+        return replace(run, model=model, optimizer=run.optimizer.replace(decay_biases=False))
 
 
 def trees_folder(data: Staged) -> Path:

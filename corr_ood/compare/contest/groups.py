@@ -18,6 +18,7 @@ from .verdict import Gain
 from ..model.candidate import Candidate
 from ..model.training import is_guessed
 from ..read.nouns import group_names
+from ..scores.intervals import share_count
 from ..scores.measures import share_interval
 
 # %% ../../../nbs/lib/compare/contest/groups.ipynb #70116916
@@ -33,7 +34,7 @@ class GroupJudge(Judge):
         for group, some in rows_by_code(table.group[first], np.arange(len(rows))).items():
             share, count = (
                 float(right[some].mean()),
-                len(np.unique(self.unit[rows[some]])),
+                share_count(right[some], self.unit[rows[some]]),
             )
             low, high = 100 * np.array(share_interval(share, count))
             scores[names[group]] = dict(accuracy=100 * share, low=low, high=high, n=len(some))

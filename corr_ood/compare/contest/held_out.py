@@ -75,6 +75,6 @@ def write_held_out(
             frame.insert(1, "domain", domains[problem.domain[part.row]])
             frame.insert(2, "target", classes[part.y] if problem.classes else part.y)
             if unit is not None:
-                frame["unit_id"] = unit[part.row] + 1
+                frame["subject_id"] = unit[part.row] + 1
             header = [] if start else [list(frame.columns)]
             print(csv_text([*header, *frame.itertuples(index=False)]), file=file)

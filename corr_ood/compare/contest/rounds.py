@@ -18,9 +18,10 @@ from .held_out import HeldOut, joined, predicted
 from .splits import held_out_sets
 from .staging import Staged
 from .workspace import discard_outdated
+from ..model.adjusting import risk_adjustment
 from ..model.candidate import Candidate
-from ..model.cutoff import choose_cutoff
-from ..model.model import Model
+from ..model.cutoff import Cutoff, choose_cutoff
+from ..model.model import Model, adjusted, as_scores
 from ...errors import InputError
 from ...experiment.run import Run
 from ...experiment.store import Result
@@ -93,6 +94,11 @@ def train_all(contest: Contest, candidates: Sequence[Candidate]) -> list[Result]
 def _finished(model: Model, table: HeldOut, contest: Contest) -> Model:
     "With its risks and its cut-off, from predictions of rows that were not trained on."
     aim, answers = contest.aim, table.answers
+    if contest.data.problem.attribute is not None:
+        risks = risk_adjustment(as_scores(answers, model.about), table.y)
+        as_trained = Cutoff(case=None, weights=np.exp(-np.array(risks.shift)).tolist(), fixed=True)
+        model = model.changed(risks=risks, cutoff=as_trained)
+        answers = adjusted(answers, risks, model.about)
     if not aim.has_cutoff:
         return model
     unit = contest.data.layout.units[table.row]
@@ -148,4 +154,4 @@ def fit_on_all(contest: Contest, candidate: Candidate, trial: Trial) -> tuple[Mo
             f"The final fit of {candidate.method} failed ({cause}). Choose another model, or "
             "leave that method out."
         )
-    return _finished(model, _unfinished_answers(contest, candidate, trial), contest), results
+    return _finished(model, _unfinished_answers(contest, settled, trial), contest), results

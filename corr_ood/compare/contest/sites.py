@@ -48,9 +48,8 @@ class SiteJudge(Judge):
         if not self.problem.classes:
             return number_scores(lines.called, lines.y)
         scores = class_scores(lines.answers, lines.called, lines.y, self.aim.case)
-        if (present := np.count_nonzero(np.bincount(lines.y))) < len(elsewhere):
-            recalls = (elsewhere | self._recalls(lines)).values()
-            scores["balanced_accuracy"] = mean_of_known(recalls) if present > 1 else None
+        if 1 < np.count_nonzero(np.bincount(lines.y)) < len(elsewhere):
+            scores["balanced_accuracy"] = mean_of_known((elsewhere | self._recalls(lines)).values())
         if self.aim.case_is_guessed:
             del scores["sensitivity"], scores["specificity"]
         return scores

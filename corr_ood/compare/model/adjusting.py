@@ -6,6 +6,8 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/model/adjusting.ipynb #3dd7344d
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
@@ -61,9 +63,9 @@ def risk_adjustment(scores: Floats, y: Classes) -> Adjustment:
     return _likeliest(scores, y, 1, 9, 0.05)
 
 # %% ../../../nbs/lib/compare/model/adjusting.ipynb #12566cb7
-def rows_to_label(outputs: Floats) -> int:
-    "How many labelled rows to recalibrate from, for a model with these usual outputs."
-    common = float(outputs.mean(0).max().clip(0.5, 0.999)) if outputs.shape[1] > 1 else 0.5
+def rows_to_label(shares: Sequence[float]) -> int:
+    "How many labelled rows to recalibrate from, given the classes' shares if there are any."
+    common = min(max([0.5, *shares]), 0.999)
     return int(float(f"{round(7.5 / (common * (1 - common)), -1):.2g}"))
 
 # %% ../../../nbs/lib/compare/model/adjusting.ipynb #b4f6f4de

@@ -27,7 +27,7 @@ class Checked(BaseModel):
 
 
 class Adjustment(Checked):
-    "What `recalibrate` fitted: scores become `slope * score + shift`."
+    "A fitted change, by which scores become `slope * score + shift`."
 
     slope: float
     shift: list[float]
@@ -50,7 +50,10 @@ class About(Checked):
     inputs: InstanceOf[Inputs] = Field(default=Columns(), exclude=True)  # Stored under its own key
     missing: list[str]
     domains: list[str]  # That it was trained on
-    adjustment: Adjustment | None = None
+    unit_name: str | None = None  # The column whose rows belonged together
+    shares: list[Annotated[float, Field(ge=0, le=1)]] = []  # Of the classes, in training
+    risks: Adjustment | None = None  # From the members' outputs, if groups counted equally
+    adjustment: Adjustment | None = None  # From `recalibrate`
     cutoff: Cutoff | None = None
     profile: Profile | None = None  # For `drift`
     spread: SiteSpread | None = None  # For `recalibrate`
@@ -72,7 +75,9 @@ def _misfit_of_outputs(about: About) -> str | None:
         return "n_out, classes and target disagree"
     if len(set(about.classes)) < len(about.classes):
         return "two classes have the same name"
-    if about.adjustment and len(about.adjustment.shift) != about.n_out:
+    if any(
+        change and len(change.shift) != about.n_out for change in (about.risks, about.adjustment)
+    ):
         return "the adjustment does not fit the classes"
     if about.cutoff and not about.cutoff.fits(len(about.classes)):
         return "the cut-off does not fit the classes"

@@ -21,7 +21,7 @@ from pydantic import JsonValue
 from scipy.special import softmax
 from torch import Tensor
 
-from .description import About
+from .description import About, Adjustment
 from .encoding import Encoder, Indices, Matrix
 from .saved import StoredMember, write_model
 from ..read.examples import Examples
@@ -70,7 +70,7 @@ class Model:
     choice: Any = None  # What validation chose while it was fitted; not saved
 
     def outputs(self, inputs: Matrix | ImageFiles) -> Outputs:
-        "The members' mean, before any recalibration."
+        "The members' mean as risks, before any recalibration."
         if isinstance(inputs, ImageFiles):
             return self._mean(inputs)
         encode, rows = Encoder(self.about.recipe or []), np.arange(len(inputs))
@@ -79,14 +79,13 @@ class Model:
         return np.concatenate([np.zeros((0, self.about.n_out)), *parts])
 
     def _mean(self, x: Tensor | ImageFiles) -> Outputs:
-        return np.asarray(sum(weight * member(x) for weight, member in self.members))
+        mean = np.asarray(sum(weight * member(x) for weight, member in self.members))
+        return adjusted(mean, self.about.risks, self.about)
 
     def predict(self, inputs: Matrix | ImageFiles) -> Outputs:
         "Probabilities, or the target in its own units."
-        about, outputs = self.about, self.outputs(inputs)
-        if change := about.adjustment:
-            outputs = change.slope * as_scores(outputs, about) + change.shift
-            outputs = softmax(outputs, 1) if about.classes else outputs
+        about = self.about
+        outputs = adjusted(self.outputs(inputs), about.adjustment, about)
         return about.target[0] + about.target[1] * outputs if about.target else outputs
 
     def called(self, answers: Outputs) -> NDArray[Any]:
@@ -111,6 +110,14 @@ LEAST_CHANCE = 1e-4
 def as_scores(outputs: Outputs, about: About) -> Outputs:
     "A model's outputs on the scale on which it is recalibrated."
     return np.log(outputs.clip(LEAST_CHANCE)) if about.classes else outputs
+
+
+def adjusted(outputs: Outputs, change: Adjustment | None, about: About) -> Outputs:
+    "A model's outputs after a `change`, if there is one."
+    if change is None:
+        return outputs
+    scores = change.slope * as_scores(outputs, about) + change.shift
+    return np.asarray(softmax(scores, 1) if about.classes else scores)
 
 
 def answer_table(

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..inputs.images import Pictures
 from .catalog import build_saved
-from .description import About
+from .description import About, Adjustment
 from .encoding import Encoder, Scaling, Step
 from .model import LEAST_CHANCE, Loading
 from .network import TrainedNetwork
@@ -42,9 +42,9 @@ class _Scaled(nn.Module):
 
 # %% ../../../nbs/lib/compare/model/module.ipynb #c03df64d
 class _Answers(nn.Module):
-    def __init__(self, about: About) -> None:
+    def __init__(self, about: About, change: Adjustment | None) -> None:
         super().__init__()
-        change, (mean, unit) = about.adjustment, about.target or (0, 1)
+        mean, unit = about.target or (0, 1)
         slope, shift = (change.slope, change.shift) if change else (1, [0.0] * about.n_out)
         self.takes_logs, self.slope = bool(change and about.classes), unit * slope
         self.shift = nn.Buffer(mean + unit * torch.tensor(shift))
@@ -84,4 +84,7 @@ def load_image_model(folder: Path | str, network: Spec | None) -> nn.Module:
         layers["scaling"] = _Scaled(about.recipe or [])
     if rule := _cutoff_rule(about):
         warnings.warn(f"This model has a cut-off: predict answers {rule}.", stacklevel=3)
-    return nn.Sequential(OrderedDict(layers, network=member.module, answers=_Answers(about))).eval()
+    layers["network"] = member.module
+    if about.risks:
+        layers["risks"] = _Answers(about, about.risks)
+    return nn.Sequential(OrderedDict(layers, answers=_Answers(about, about.adjustment))).eval()

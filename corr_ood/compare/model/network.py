@@ -81,7 +81,9 @@ class Network(Candidate):
             return None
         run, classify = runs[best], bool(training.problem.classes)
         module = load_model(training.folder / run.id, run.model)
-        member = TrainedNetwork(module, results[best].run["model"], classify, training.device)
+        call = results[best].run["model"]
+        options = {name: value for name, value in call["with"].items() if name != "shares"}
+        member = TrainedNetwork(module, call | {"with": options}, classify, training.device)
         rows = training.tuning if run.data.options.get("pooled") else training.rows
         about = describe(training, self.method, rows.train, network=True)
         callbacks = results[best].run.get("methods", [])

@@ -14,6 +14,7 @@ from ..contest.held_out import HeldOut
 from ..model.encoding import Indices
 from ..read.nouns import counted
 from .outcome import Outcome
+from ..scores.intervals import share_count
 from ...experiment.table import Table
 
 # %% ../../../nbs/lib/compare/report/risks.ipynb #0f7aa9d2
@@ -40,8 +41,8 @@ class _Rates:
 def _rates(lines: HeldOut, case: int | None, unit: Indices) -> _Rates:
     event = lines.answers.argmax(1) if case is None else np.full(len(lines.y), case)
     risk = lines.answers[np.arange(len(event)), event].clip(0, 1)
-    rows = np.unique(lines.row)
-    worth = len(np.unique(unit[rows]))
+    rows, first = np.unique(lines.row, return_index=True)
+    worth = share_count((lines.y == event)[first], unit[rows])
     return _Rates(float(risk.mean()), float(np.mean(lines.y == event)), len(rows), worth)
 
 # %% ../../../nbs/lib/compare/report/risks.ipynb #38f1ec50

@@ -118,7 +118,7 @@ def _worst_group(outcome: Outcome) -> Iterator[str]:
     else:
         erm = outcome.cards["erm"].score
         yield f"{text} Ordinary training gets {erm:.0f}% in its own worst group."
-        yield "It treats all groups as equally common, so its probabilities are not risks."
+        yield "Its probabilities are risks. To serve every group, it may predict a rarer class."
     if small := [row["domain"] for row in groups if row not in judged]:
         yield f"With under {FEWEST_ROWS} examples, we cannot tell how it does in {some_of(small)}."
     if guessed:
@@ -152,7 +152,7 @@ def _caveats(outcome: Outcome) -> Iterator[str]:
         name = f"'{outcome.problem.unit_name}'" if outcome.problem.unit_name else "unit"
         yield (
             f"Rows with the same {name} are kept together, so the scores are for new ones: there "
-            f"are {len(np.unique(unit)):,}. That column is no input."
+            f"are {len(np.unique(unit)):,}." + " That column is no input." * (name != "unit")
         )
     if outcome.dropped:
         names = some_of([f"'{name}'" for name in outcome.dropped])
@@ -184,7 +184,7 @@ def next_steps(outcome: Outcome) -> list[tuple[str, str]]:
         steps.append((why, command))
     steps.append(("To see how new data differs, with no labels:", f"corr-ood drift {model} {new}"))
     named = "" if outcome.problem.target_name or inputs.implied_target else " --target COLUMN"
-    rows = rows_to_label(outcome.held_out.answers)
+    rows = rows_to_label(outcome.about.shares)
     why = (
         f"To adjust it to a new {outcome.noun}, from about {rows:,} labelled rows drawn at random:"
     )

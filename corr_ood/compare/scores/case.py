@@ -26,6 +26,9 @@ def _usual_case(classes: Sequence[str]) -> tuple[int, bool]:
     for other, case in _CONVENTIONS:
         if set(names) == {other, case}:
             return names.index(case), False
+    sound = [name in ("healthy", "normal", "benign", "well", "control") for name in names]
+    if sum(sound) == 1:
+        return sound.index(False), False
     return int(not _NOT_A_CASE.match(names[1])), True
 
 
