@@ -153,6 +153,11 @@ class Inputs(_Learning):
         "The pretrained network that makes the features."
         return None
 
+    @property
+    def flags(self) -> list[str]:
+        "What a command needs in order to load the model."
+        return []
+
     def method_notes(self) -> list[str]:
         "What a reader of the scores must know about the matrix."
         return []

@@ -9,6 +9,7 @@ __all__ = []
 import hashlib
 import json
 import os
+import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -50,7 +51,7 @@ def _copies(problem: Problem) -> Copies:
 
 # %% ../../../nbs/lib/compare/inputs/text.ipynb #e4958f05
 _DEFAULT = "intfloat/e5-small-v2"
-_DOCUMENTED = (_DEFAULT, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
+_KNOWN = re.compile(r"(intfloat|sentence-transformers)/\w[\w.-]*")
 
 
 class _Found(Inputs):
@@ -125,7 +126,7 @@ class _Encoded(_Found):
         return self.model_dump(), hashlib.sha256(texts.encode()).hexdigest()
 
     def require_trusted(self, backbone: str | None) -> None:
-        if self.backbone not in (*_DOCUMENTED, _located(backbone)):
+        if not _KNOWN.fullmatch(self.backbone) and self.backbone != _located(backbone):
             raise InputError(
                 f"This model wants to load the text encoder '{self.backbone}'. If you trust it, "
                 "set backbone to that name."
@@ -150,3 +151,7 @@ class Texts(_Encoded):
     @property
     def frozen(self) -> str:
         return self.backbone
+
+    @property
+    def flags(self) -> list[str]:
+        return [] if _KNOWN.fullmatch(self.backbone) else [f"--backbone={self.backbone}"]
