@@ -54,7 +54,7 @@ class Fold(Training):
         if not ours or not problem.classes or problem.attribute is not None:
             return run
         counts = np.bincount(problem.y[self.rows.train], minlength=len(problem.classes)) + 0.5
-        if counts.min() >= counts.mean() / 2:
+        if counts.min() >= 0.4 * counts.mean():
             return run
         model = run.model.replace(shares=[float(f"{n / counts.sum():.3g}") for n in counts])
         return replace(run, model=model, optimizer=run.optimizer.replace(decay_biases=False))
