@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -109,9 +110,19 @@ def test_a_new_model_exports_to_onnx_as_the_guide_says(photos, monkeypatch):
 def test_a_cutoff_is_told_of(photos):
     shutil.rmtree(photos / "c")
     quick = dict(model="scratch", size=8, steps=2, methods=["erm"], seeds=1, workers=1, quiet=True)
-    ood.compare(photos, "study", sensitivity=0.9, positive="a", **quick)
+    ood.compare(photos, "study", sensitivity=0.7, positive="a", **quick)
     with pytest.warns(UserWarning, match="answers 'a' when its probability is at least 0"):
         ood.load_model("study")
+
+
+def test_risks_that_were_fitted_for_an_attribute_are_inside(photos):
+    files = sorted(photos.glob("*/*.png"))
+    table = pd.DataFrame({"file": list(map(str, files)), "class": [f.parent.name for f in files]})
+    quick = dict(model="scratch", size=SIZE, steps=2, methods=["erm"], seeds=1, workers=1, quiet=True)
+    ood.compare(table, "study", attribute=np.arange(30) % 2, **quick)
+    answers = ood.predict("study", photos)
+    with pytest.warns(UserWarning, match="weighted by"):
+        assert_agrees(ood.load_model("study")(pixels(answers)).detach(), answers, within=1e-4)
 
 
 def test_tables_and_strangers_backbones_are_refused(photos):

@@ -74,6 +74,13 @@ def test_a_study_and_its_pictures_can_move_together():
     assert all(path.is_file() for path in read_problem("new/study/to_label.csv").images)
 
 
+def test_the_next_command_keeps_the_aim(cli):
+    aim = "--sensitivity=0.7 --metric=auc --positive=dog".split()
+    status, _, err = cli("compare", photos(), "--out", "study", *aim, *QUICK)
+    (command,) = (line for line in err.splitlines() if "--guess-attribute" in line)
+    assert status == 0 and set(aim) < set(shlex.split(command))
+
+
 def test_the_next_command_keeps_units_periods_and_the_range_of_greys():
     for i in range(12):
         Image.fromarray(np.full((4, 4), 100 * i, np.uint16)).save(f"{i}.tif")

@@ -86,7 +86,7 @@ def _fixes_most(name: str, sample: pd.DataFrame) -> bool:
     values = sample[name].dropna()
     if not max(20, len(values) / 20) <= (count := values.nunique()) <= len(values) - 50:
         return False
-    if values.dtype.kind == "f":
+    if values.dtype.kind in "fiu":
         is_label = not (values % 1).any() and np.ptp(values) < 1.2 * count
     else:
         is_label = values.str.fullmatch(r"(?!\d+[-/.]\w+[-/.]\d)\S{1,40}( \S+)?").all()
