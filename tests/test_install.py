@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from environments import ROOT, Environment, declared
+from environments import ROOT, Environment, closure, declared
+from packaging.requirements import Requirement
 
 SHORT_DEMO = """
 from dataclasses import replace
@@ -68,3 +69,26 @@ def test_a_type_checker_sees_the_installed_types(built, tmp_path):
         patch.chdir(tmp_path)
         report, _, _ = mypy.run([*map(str, options), "use.py"])
     assert 'incompatible type "str"; expected "int"' in report and "Found 1 error" in report
+
+
+@pytest.mark.installed
+def test_nothing_that_we_bring_needs_a_newer_library_than_we_ask_for():
+    "Otherwise pip, to install it, upgrades a library that met our bounds."
+    lowest = {
+        wanted.name: bound.version
+        for wanted in map(Requirement, declared())
+        for bound in wanted.specifier
+        if bound.operator == ">="
+    }
+    brought = {found.name.lower(): found for found in closure(declared())}
+    # Whoever has an old NumPy or torch has these too, in versions that fit.
+    for name in ("pandas", "scipy", "scikit-learn", "matplotlib", "torchvision"):
+        del brought[name]
+    upgrades = [
+        f"{name} needs {need}"
+        for name, found in brought.items()
+        for need in map(Requirement, found.requires or [])
+        if need.name in lowest and (not need.marker or need.marker.evaluate({"extra": ""}))
+        if not need.specifier.contains(lowest[need.name])
+    ]
+    assert upgrades == []

@@ -66,11 +66,6 @@ def image_faults(paths: Sequence[Path], tolerant: bool = False) -> dict[Path, st
         faults = pool.map(lambda path: image_fault(path, tolerant), paths)
         return {path: fault for path, fault in zip(paths, faults, strict=True) if fault}
 
-
-def unreadable_images(paths: Sequence[Path], tolerant: bool = False) -> list[Path]:
-    "The files that cannot be decoded."
-    return list(image_faults(paths, tolerant))
-
 # %% ../../nbs/lib/data/images.ipynb #e864025c
 def check_images(
     paths: Sequence[Path],  # The image files

@@ -248,6 +248,7 @@ def as_grid(data: Any, reading: Reading) -> Grid:
         return _folder_grid(path, reading)
     reading.only("data in memory", "decimal")
     data = data.to_pandas() if hasattr(data, "to_pandas") else data  # Polars or Arrow
+    data = data.tolist() if isinstance(data, pd.Series) else data  # by position, not by label
     if isinstance(data, pd.DataFrame):
         return frame_grid(data, reading.expect, reading.version)
     return _items_grid(data)
