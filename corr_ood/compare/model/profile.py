@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #323231b8
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,7 +18,7 @@ from pydantic import AliasChoices, Field, model_validator
 
 from .bands import Members, Shares, Summary, crowded_band, shares_of
 from .encoding import Matrix, Scaling, far_outside
-from .novelty import Likeness, likeness_of
+from .novelty import Likeness, likeness_of, reach_of
 from ..read.examples import Examples
 from ..read.inputs import Column
 from ..scores.measures import Classes, Floats
@@ -96,6 +97,7 @@ class Profile(Summary):
     columns: list[_ColumnProfile] = Field(max_length=10_000)
     cloud: Likeness | None = Field(validation_alias=AliasChoices("cloud", "images"))  # until v4
     predictions: _Values
+    reach: float = Field(default=1, ge=1)  # Ordinary numbers lie so far beyond the training range
 
 
 def profile_of(
@@ -104,6 +106,7 @@ def profile_of(
     site: Classes,
     outputs: Floats,  # The model's probabilities, or numbers in the target's units
     called: Classes | None = None,  # Its predicted classes, if it has a cut-off
+    unit: Classes | None = None,  # Equal for rows that belong together
 ) -> Profile:
     "The profile of some training rows."
     order = np.argsort(site, kind="stable")
@@ -113,11 +116,11 @@ def profile_of(
     each = [
         _column_profile(raw[order, i], site, c["levels"] is None) for i, c in enumerate(columns)
     ]
+    unit, cloud = np.arange(len(site)) if unit is None else unit, raw[order, len(columns) :]
     return Profile(
         columns=each,
-        cloud=likeness_of(raw[order, len(columns) :], site)
-        if raw.shape[1] > len(columns)
-        else None,
+        cloud=likeness_of(cloud, site, unit[order]) if cloud.size else None,
+        reach=reach_of(raw[:, : len(columns)], [c["levels"] is not None for c in columns], unit),
         predictions=_values_of(said[order].astype(float), site, numeric),
     )
 
@@ -236,7 +239,7 @@ def input_findings(
     cloud = raw[:, len(columns) :]
     found = [_strangers(profile.cloud, cloud, noun)] if profile.cloud and cloud.size else []
     for column, known, values in zip(columns, profile.columns, raw.T, strict=False):
-        unknown = examples.unknown.get(column["name"], {})
+        unknown = Counter(examples.unknown.get(column["name"], []))
         found += _column_findings(column, known, values, unknown, _CHANCE / len(columns))
     return sorted(filter(None, found), key=lambda finding: -finding.size)
 

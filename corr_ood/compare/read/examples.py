@@ -76,7 +76,7 @@ class Examples:
     names: list[str] | list[int]  # Each image's path, or each row's place from 1
     index: pd.Index  # A DataFrame's own
     y: NDArray[Any] | None  # Class indices or floats, if a target was asked for
-    unknown: dict[str, dict[str, int]] = field(default_factory=dict)  # New categories, by column
+    unknown: dict[str, pd.Series] = field(default_factory=dict)  # New categories, by column and row
     texts: dict[str, NDArray[np.object_]] = field(default_factory=dict)  # By column
 
 

@@ -7,11 +7,11 @@ __all__ = []
 
 # %% ../../../nbs/lib/compare/read/inputs.ipynb #3e9ef23c
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, NotRequired
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
 
@@ -165,25 +165,25 @@ def raw_matrix(
     return _Inputs(raw[:, : len(columns)], columns, identifiers)
 
 # %% ../../../nbs/lib/compare/read/inputs.ipynb #bdc852aa
-def _known_levels(cells: RawColumn, column: Column, gaps: set[str]) -> tuple[Floats, Counter[str]]:
+def _known_levels(cells: RawColumn, column: Column, gaps: set[str]) -> tuple[Floats, pd.Series]:
     (codes, values), levels = distinct_values(cells), column["levels"] or []
     keys = list(map(exact_key if column.get("exact") else level_key, values))
-    recoded, counts = _recoded(keys, levels), np.bincount(codes)
-    new, spelling = Counter[str](), dict[str, str]()
+    recoded, spelling = _recoded(keys, levels), dict[str, str]()
+    new = np.full(len(keys), None)
     for i in np.flatnonzero(np.isnan(recoded)):
         if level_key(keys[i]) not in gaps:
-            new[spelling.setdefault(keys[i], values[i])] += int(counts[i])
-    if new:
+            new[i] = spelling.setdefault(keys[i], values[i])
+    if spelling:
         add_note(
             f"Column '{column['name']}' has new values, read as missing: {sorted(spelling)[:5]}."
         )
-    return recoded[codes], new
+    return recoded[codes], pd.Series(new[codes]).dropna()
 
 
 def raw_like(
     reader: Reader, columns: Sequence[Column], typical: Sequence[float | None] = ()
-) -> tuple[NDArray[np.float32], dict[str, dict[str, int]]]:
-    "The values of `columns` in new data, and by column the count of each unknown category."
+) -> tuple[NDArray[np.float32], dict[str, pd.Series]]:
+    "The values of `columns` in new data, and by column the unknown categories at their places."
     names, unknown = find_columns(reader.grid, [column["name"] for column in columns]), {}
     if len(set(names)) < len(names):  # race___1 must not stand in for race____1
         absent = next(c for c, n in zip(columns, names, strict=True) if c["name"] != n)
@@ -197,6 +197,6 @@ def raw_like(
     for i, column in enumerate(columns):
         if column["levels"] is not None:
             raw[:, i], new = _known_levels(reader.grid.columns[names[i]], column, gaps)
-            if new:
-                unknown[column["name"]] = dict(new.most_common())
+            if len(new):
+                unknown[column["name"]] = new
     return raw, unknown
