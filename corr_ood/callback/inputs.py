@@ -109,7 +109,7 @@ def _with_loss_scale(learn: Learner, loss: Tensor) -> Tensor:
     scale: float = math.prod(vars(cb).get("loss_scale", 1) for cb in learn.cbs)
     return loss * min(scale, 2**15)  # fastai's own starts far too high, and falls
 
-
+# %% ../../nbs/lib/callback/inputs.ipynb #decd4abe
 @dataclass(frozen=True)
 class Attack:
     "`pgd_attack` with these options, on a learner's current batch."

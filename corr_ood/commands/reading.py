@@ -11,34 +11,38 @@ import os
 import sys
 from typing import Any
 
+# %% ../../nbs/lib/commands/reading.ipynb #3f0dc564
+def _add_roles(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", help="the column to predict")
+    parser.add_argument("--domain", help="the column that names the site")
+    parser.add_argument(
+        "--attribute", metavar="COLUMN", help="whose groups must all be served, in every class"
+    )
+    parser.add_argument(
+        "--guess-attribute",
+        action="store_true",
+        default=None,
+        help="keep rows with no attribute, and guess theirs",
+    )
+    parser.add_argument(
+        "--unit",
+        metavar="COLUMN",
+        help="whose rows must stay together; default: any patient ID",
+    )
+    parser.add_argument(
+        "--no-unit", dest="unit", action="store_const", const=False, help="rows are independent"
+    )
+    parser.add_argument(
+        "--ordered", action="store_true", default=None, help="the domains are periods of time"
+    )
+
 # %% ../../nbs/lib/commands/reading.ipynb #e1c5fe2c
 def add_reading_options(parser: argparse.ArgumentParser, labelled: bool) -> None:
     "Add the data's path and its flags, with those for the columns' roles if it is `labelled`."
     parser.add_argument("data", help="a CSV, TSV, Excel or Parquet table, or a folder of images")
     several: dict[str, Any] = {"action": "extend", "nargs": "+"}
     if labelled:
-        parser.add_argument("--target", help="the column to predict")
-        parser.add_argument("--domain", help="the column that names the site")
-        parser.add_argument(
-            "--attribute", metavar="COLUMN", help="whose groups must all be served, in every class"
-        )
-        parser.add_argument(
-            "--guess-attribute",
-            action="store_true",
-            default=None,
-            help="keep rows with no attribute, and guess theirs",
-        )
-        parser.add_argument(
-            "--unit",
-            metavar="COLUMN",
-            help="whose rows must stay together; default: any patient ID",
-        )
-        parser.add_argument(
-            "--no-unit", dest="unit", action="store_const", const=False, help="rows are independent"
-        )
-        parser.add_argument(
-            "--ordered", action="store_true", default=None, help="the domains are periods of time"
-        )
+        _add_roles(parser)
         parser.add_argument("--task", choices=["classification", "regression"])
         parser.add_argument("--image", metavar="COLUMN", help="of image paths, if not noticed")
         parser.add_argument("--text", **several, metavar="COLUMN", help="of free text, to use")

@@ -60,25 +60,8 @@ def _recalibrate(args: argparse.Namespace) -> int:
     say(f"Saved {recalibrate(**given_options(args))}. Give it to predict, for this site only.")
     return 0
 
-# %% ../../nbs/lib/commands/study.ipynb #fe3e1225
-def add_data_commands(commands: Any) -> None:
-    "Add `check`, `compare`, `predict` and `recalibrate` to the parser's `commands`."
-    look = commands.add_parser("check", help="find what is wrong or risky in your data")
-    study = commands.add_parser("compare", help="compare methods on your data, and save a model")
-    apply = commands.add_parser("predict", help="apply a saved model, and print a CSV")
-    adjust = commands.add_parser("recalibrate", help="adjust a saved model to one new site")
-    for parser in (apply, adjust):
-        add_model_options(parser)
-    for parser, command in {
-        look: _check,
-        study: _compare,
-        apply: _predict,
-        adjust: _recalibrate,
-    }.items():
-        add_reading_options(parser, labelled=parser in (look, study))
-        parser.set_defaults(command=command)
-    adjust.add_argument("--out", type=Path, required=True, help="for the adjusted model")
-    adjust.add_argument("--target", help="the column of outcomes; default: its name in training")
+# %% ../../nbs/lib/commands/study.ipynb #800f60b6
+def _add_study_options(study: argparse.ArgumentParser) -> None:
     study.add_argument("--out", type=Path, required=True, help="for the report, model and runs")
     study.add_argument(
         "--model",
@@ -106,3 +89,24 @@ def add_data_commands(commands: Any) -> None:
     study.add_argument("--overwrite", action="store_true", help="replace another report and model")
     study.add_argument("--json", action="store_true", help="print only a list of rows")
     add_device_option(study)
+
+# %% ../../nbs/lib/commands/study.ipynb #fe3e1225
+def add_data_commands(commands: Any) -> None:
+    "Add `check`, `compare`, `predict` and `recalibrate` to the parser's `commands`."
+    look = commands.add_parser("check", help="find what is wrong or risky in your data")
+    study = commands.add_parser("compare", help="compare methods on your data, and save a model")
+    apply = commands.add_parser("predict", help="apply a saved model, and print a CSV")
+    adjust = commands.add_parser("recalibrate", help="adjust a saved model to one new site")
+    for parser in (apply, adjust):
+        add_model_options(parser)
+    for parser, command in {
+        look: _check,
+        study: _compare,
+        apply: _predict,
+        adjust: _recalibrate,
+    }.items():
+        add_reading_options(parser, labelled=parser in (look, study))
+        parser.set_defaults(command=command)
+    adjust.add_argument("--out", type=Path, required=True, help="for the adjusted model")
+    adjust.add_argument("--target", help="the column of outcomes; default: its name in training")
+    _add_study_options(study)

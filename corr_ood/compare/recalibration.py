@@ -62,7 +62,7 @@ def _require_free(out: Path, source: Path) -> None:
         if not earlier or not read_model(out).about.adjustment:
             raise InputError(f"{out} holds other content. Choose an empty folder.")
 
-
+# %% ../../nbs/lib/compare/recalibration.ipynb #e64d7eb9
 def recalibrate(
     model: Path | str,  # The folder that `compare` wrote, or its `model` folder
     data: object,  # Labelled examples of one new site, drawn at random: 30, more if cases are rare

@@ -50,7 +50,7 @@ def _joined(parts: Sequence[tuple[Tensor, Tensor]], device: torch.device) -> tup
 def _pictures(splits: Sequence[Split], rows: Sequence[Tensor] | Tensor) -> Pictures:
     return [(s.x, row) for s, own in zip(splits, rows, strict=True) for row in own.tolist()]
 
-
+# %% ../../nbs/lib/data/batches.ipynb #882448e5
 class OrderedLoader:
     "Every example of some named splits, once and in order."
 
@@ -117,7 +117,7 @@ def _end_to_end(splits: Sequence[Split]) -> Split | None:
         return None
     return Split(torch.cat([s.x for s in splits]), torch.cat([s.y for s in splits]))
 
-
+# %% ../../nbs/lib/data/batches.ipynb #2c1a9d45
 class BalancedLoader(OrderedLoader):
     "Training batches with `batch_size` examples from each domain, or all of them if `None`."
 

@@ -101,7 +101,7 @@ class _TracksRows(_KnowsDomains):
             )
         return item
 
-
+# %% ../../nbs/lib/data/fastai_loaders.ipynb #f9eb6c3a
 def _is_a(loader: object, name: str) -> bool:
     "`isinstance` by name, which spares importing fastai's text and distributed packages."
     return any(cls.__name__ == name for cls in type(loader).__mro__)

@@ -89,7 +89,7 @@ class _ForFastai(OrderedLoader):
     def fake_l(self) -> NoReturn:
         _refuse("share them out for distributed training")
 
-
+# %% ../../nbs/lib/data/loaders.ipynb #86c28b43
 class _Scoring(_ForFastai):
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         return self._in_order(self.dataset.augment)

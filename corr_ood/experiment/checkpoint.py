@@ -134,7 +134,7 @@ def take_snapshot(tracker: Tracker) -> Stored:
         "progress": {name: getattr(tracker, name) for name in ("step", "sums", "lossless", "kept")},
     }
 
-
+# %% ../../nbs/lib/experiment/checkpoint.ipynb #daf5931a
 def resume_tracker(tracker: Tracker, state: Stored) -> None:
     "Put a tracker, whose callbacks have set themselves up, where `state` was taken."
     learn, device = tracker.learn, tracker.learn.dls.device

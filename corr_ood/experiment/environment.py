@@ -45,7 +45,7 @@ def _hardware(device: torch.device) -> str:
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
     return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
 
-
+# %% ../../nbs/lib/experiment/environment.ipynb #b02d6f10
 def _tf32() -> dict[str, bool]:
     "Whether torch lets a recent GPU round float32 inputs to ten bits. For convolutions it does."
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul

@@ -77,7 +77,7 @@ def leak_notes(problem: Problem, raw: Matrix) -> Iterator[str]:
                 "beforehand, ignore it."
             )
 
-
+# %% ../../../nbs/lib/compare/checks/giveaways.ipynb #28705ba4
 def site_notes(problem: Problem, raw: Matrix) -> Iterator[str]:
     "Notes on the columns that give away a site most plainly."
     if len(problem.domains) == 1:

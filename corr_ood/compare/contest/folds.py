@@ -59,7 +59,7 @@ class Fold(Training):
         model = run.model.replace(shares=[float(f"{n / counts.sum():.3g}") for n in counts])
         return replace(run, model=model, optimizer=run.optimizer.replace(decay_biases=False))
 
-
+# %% ../../../nbs/lib/compare/contest/folds.ipynb #cdfdbb4b
 def trees_folder(data: Staged) -> Path:
     "Where the folds keep what is no run."
     return data.file.with_name(f"trees-{data.name[-16:]}")

@@ -42,7 +42,7 @@ class Card:
     score: float | None  # The one number that it is judged by
     evidence: dict[str, Evidence]  # Of the sites or groups that count
 
-
+# %% ../../../nbs/lib/compare/contest/judge.ipynb #fb481522
 @dataclass(frozen=True)
 class Judge(ABC):
     "Scores the trials of one study."

@@ -90,7 +90,7 @@ def train_all(contest: Contest, candidates: Sequence[Candidate]) -> list[Result]
         options["workers"] = options["workers"] or 1
     return sweep(ordered, contest.data.file.parent, **options)
 
-
+# %% ../../../nbs/lib/compare/contest/rounds.ipynb #fc9ca29c
 def _finished(model: Model, table: HeldOut, contest: Contest) -> Model:
     "With its risks and its cut-off, from predictions of rows that were not trained on."
     aim, answers = contest.aim, table.answers

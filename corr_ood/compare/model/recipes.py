@@ -36,7 +36,7 @@ class Task:
     values: int = 0  # Of that attribute
     guessed: bool = False  # Some of the attribute is guessed
 
-
+# %% ../../../nbs/lib/compare/model/recipes.ipynb #1674e4d6
 def base_run(task: Task, model: str | Spec, backbone: str, steps: int | None) -> Run:
     "ERM, with the middle one of its weight decays."
     known = {

@@ -39,7 +39,7 @@ class Rows:
         "All that a model may learn from, in order."
         return np.sort(np.concatenate([self.train, self.valid]))
 
-
+# %% ../../../nbs/lib/compare/model/training.ipynb #5110551a
 @dataclass(frozen=True)
 class Preparation:
     "Some training rows, and how examples become a learner's inputs and targets."
