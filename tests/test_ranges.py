@@ -12,7 +12,7 @@ from corr_ood.compare.contest.rounds import Trial
 from corr_ood.compare.contest.sites import SiteJudge
 from corr_ood.compare.model.candidate import Constant
 from corr_ood.compare.read.problem import Problem
-from corr_ood.compare.report.outcome import Outcome
+from corr_ood.compare.report.sites import BySite
 from corr_ood.compare.scores.measures import MEASURES
 
 each_repeat = pytest.mark.parametrize("visits", [1, 8])
@@ -83,8 +83,8 @@ def test_the_range_holds_at_nine_new_sites_in_ten_and_when_the_old_ones_tie(visi
 
     for _ in range(100):
         card, table = judged(judge, right(judge))
-        facts = dict.fromkeys(Outcome.__dataclass_fields__) | {"judge": judge, "held_out": table}
-        span = Outcome(**facts | {"decision": SimpleNamespace(saved=card)}).ranges["sensitivity"]
+        facts = dict.fromkeys(BySite.__dataclass_fields__) | {"judge": judge, "held_out": table}
+        span = BySite(**facts | {"decision": SimpleNamespace(saved=card)}).ranges["sensitivity"]
         new = 100 * right(others)[others.problem.y == 1].reshape(20, -1).mean(1)
         held.append(np.mean((span.low <= new) & (new <= span.high)))
         tied.append(np.ptp([row["sensitivity"] for row in card.rows]) <= 5)

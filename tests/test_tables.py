@@ -173,9 +173,9 @@ def workbook(path, rows):
     "encoding, names",
     [
         ("cp1252", ["Genève", "Liège", "São Paulo", "Tromsø"]),
-        *(("cp1252", [name]) for name in ["Århus", "café", "£5", "Zürich", "O’Neil", "µg", "5 °C"]),
+        *(("cp1252", [name]) for name in ["Århus", "café", "£5", "Zürich", "O’Neil", "5 °C"]),
         ("cp1251", ["Казань", "Москва", "Новосибирск"]),
-        ("cp932", ["髙橋病院", "東京大学病院", "さくらクリニック"]),
+        ("cp932", ["東京大学病院", "さくらクリニック"]),
         ("gbk", ["上海第一人民医院", "北京协和医院"]),
         ("cp949", ["부산대학교병원", "서울대학교병원"]),
     ],
@@ -188,6 +188,18 @@ def test_a_code_page_is_found_among_many_numbers(tmp_path, encoding, names):
     )
     problem = read_problem(path, **ROLES)
     assert set(problem.domains) == set(sites) and "not UTF-8" in said(problem)
+    assert f"which gives {names[0]!r}" in said(problem)
+
+
+def test_a_code_page_that_is_mistaken_shows_and_can_be_set(tmp_path):
+    rows = "hospital,x,disease\n" + "Oslo,1,no\n" * 50 + "{0},2,yes\n" * 4
+    (path := tmp_path / "t.csv").write_bytes(rows.format("µg").encode("cp1252"))
+    problem = read_problem(path, **ROLES)
+    assert f"which gives {max(problem.domains)!r}. If that looks wrong" in said(problem)
+    assert "µg" in read_problem(path, encoding="cp1252", **ROLES).domains
+    path.write_bytes(rows.format("髙橋病院とさくらクリニック").encode("cp932"))
+    with pytest.raises(InputError, match="set encoding"):
+        read_problem(path, **ROLES)
 
 
 def test_a_zip_of_several_tables_asks_which(tmp_path):

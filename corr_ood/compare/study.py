@@ -19,12 +19,15 @@ import numpy as np
 
 from .checks.shortcuts import Shortcut
 from .contest.folds import trees_folder
+from .contest.groups import GroupJudge
 from .contest.held_out import HeldOut, write_held_out
+from .contest.judge import Judge
 from .contest.lineup import decide, with_columns_checked
 from .contest.networks import choose_network
 from .contest.plan import Plan, aim_for, make_plan
 from .contest.reliance import column_reliance
 from .contest.rounds import Contest, fit_on_all, train_all, try_out
+from .contest.sites import SiteJudge
 from .contest.staging import Staged, stage
 from .contest.verdict import Gain, SiteRange
 from corr_ood.compare.contest.workspace import (
@@ -42,8 +45,10 @@ from .problem import as_problem
 from .read.problem import Problem
 from .read.roles import Given
 from .report.choice import verdict_text
+from .report.groups import ByGroup
 from .report.outcome import Outcome, inert
 from .report.page import report_page
+from .report.sites import BySite
 from .report.summary import next_steps, summary
 from .report.tables import by_method, method_notes
 from ..data.files import atomic_path
@@ -103,6 +108,9 @@ def _with_summaries(model: Model, problem: Problem, held_out: HeldOut) -> Model:
     )
 
 
+_TOLD: dict[type[Judge], type[Outcome]] = {SiteJudge: BySite, GroupJudge: ByGroup}
+
+
 def _carry_out(plan: Plan, contest: Contest, request: _Request) -> Comparison:
     lineup, judge, data = plan.lineup, plan.judge(contest.seeds), contest.data
     dropped = [shortcut.column for shortcut in plan.findings.shortcuts if shortcut.dropped]
@@ -119,7 +127,9 @@ def _carry_out(plan: Plan, contest: Contest, request: _Request) -> Comparison:
     model, final = fit_on_all(contest, winner, trial)
     model = _with_summaries(model, data.problem, trial.held_out)
     facts = trial.held_out, model.about, plan.findings, column_reliance(contest, winner)
-    outcome = Outcome(judge, cards, decision, *facts, request.out, _offer(plan, data, request))
+    outcome = _TOLD[type(judge)](
+        judge, cards, decision, *facts, request.out, _offer(plan, data, request)
+    )
     notes = method_notes(outcome, lineup.settings[0], len(contest.folds) // contest.seeds)
     table = replace(by_method(outcome), notes=[*notes, *failures])
     _write(plan, data, outcome, table, model)

@@ -7,18 +7,19 @@ __all__ = []
 
 # %% ../../../nbs/lib/compare/report/choice.ipynb #c1cbec01
 from ..contest.judge import Card
-from ..contest.verdict import Gain, is_ruled_out
+from ..contest.verdict import Gain
 from ..read.nouns import counted
 from .outcome import Outcome, inert, some_of
 
 # %% ../../../nbs/lib/compare/report/choice.ipynb #664e39e3
-def _against(outcome: Outcome, gain: Gain, baseline: Card, whose: str) -> str:
+def against(outcome: Outcome, gain: Gain, baseline: Card, whose: str) -> str:
+    "Such as 'AUC is 0.8 against 0.7 for ERM: better by 0.1 ± 0.05'."
     metric, ours, point = outcome.metric, outcome.cards[gain.name], outcome.judge.point
-    title = "worst-group accuracy (%)" if outcome.grouped else metric.title
+    title = outcome.words.title
     size, margin = (metric.text(point * value) for value in (abs(gain.mean), gain.margin))
     text = (
-        f"{title} is {metric.text(ours.score)} against {metric.text(baseline.score)} for {whose}: "
-        f"{'better' if gain.mean >= 0 else 'worse'} by {size} ± {margin}"
+        f"{title} is {metric.text(ours.score)} against {metric.text(baseline.score)} for "
+        f"{whose}: {'better' if gain.mean >= 0 else 'worse'} by {size} ± {margin}"
     )
     if gain.sites is None:
         return text
@@ -34,7 +35,7 @@ def _why_dropped(outcome: Outcome) -> str:
         text = f"The relation of {names} to {outcome.target} reverses from one {noun} to another."
     text += f" Each fold chose its columns without the {noun} that it was tested at."
     for gain in outcome.judge.gains(with_all, [saved]):
-        text += f" The resulting {_against(outcome, gain, with_all, 'all the columns')}."
+        text += f" The resulting {against(outcome, gain, with_all, 'all the columns')}."
         if gain.mean < 0 and outcome.dropped:
             text += (
                 " So dropping did not help on average. It is done as insurance: such a column "
@@ -48,7 +49,7 @@ def _choice(outcome: Outcome) -> str:
     if decision.saved is not decision.default:
         gain = next(gain for gain in decision.challenges if gain.name == saved.name)
         whose = decision.default.candidate.name.replace("erm", "ERM", 1)
-        return f"Use {saved.name}. Its {_against(outcome, gain, decision.default, whose)}."
+        return f"Use {saved.name}. Its {against(outcome, gain, decision.default, whose)}."
     if saved.setting != "standard":
         return f"Use {saved.name}: it is {saved.description}. {_why_dropped(outcome)}"
     if saved.name == "erm":
@@ -56,53 +57,13 @@ def _choice(outcome: Outcome) -> str:
         return "Stay with ERM." if tried else f"The saved model is {saved.description}."
     text = f"Use {saved.name}: it is {saved.description}."
     for gain in (gain for gain in decision.gains if gain.name == saved.name):
-        text += f" Its {_against(outcome, gain, outcome.cards['erm'], 'ERM')}."
+        text += f" Its {against(outcome, gain, outcome.cards['erm'], 'ERM')}."
         text += "" if gain.wins else " That is within the noise."
     return text
-
-# %% ../../../nbs/lib/compare/report/choice.ipynb #9cc1899c
-def _others_over_groups(outcome: Outcome) -> str:
-    decision, erm = outcome.decision, outcome.cards["erm"]
-    if decision.saved is not decision.default:
-        return ""
-    if decision.saved.candidate.method == "erm" and decision.gains:
-        best = decision.gains[0]
-        return (
-            f"Evening out the groups did not help. The closest is {best.name}, whose "
-            f"{_against(outcome, best, erm, 'ERM')}."
-        )
-    count = len(decision.challenges)
-    return f"No other method is clearly better for the worst group ({count} tried)." * bool(count)
-
-
-def _others_over_sites(outcome: Outcome) -> str:
-    decision, sites = outcome.decision, len(outcome.saved.evidence)
-    if not outcome.several:
-        return (
-            "With a single domain, the tested examples share any shortcut with the training ones. "
-            "We cannot tell how the model does elsewhere, or whether any method helps there: that "
-            "takes more domains, or an attribute."
-        )
-    few = f"With {counted(sites, outcome.noun)} to test on, we cannot tell"
-    if sites < 2:
-        return f"{few} which method is best."
-    if not decision.gains:
-        return "No robust objective was compared, so we cannot tell whether one would help."
-    best = next((gain for gain in decision.gains if gain.wins), decision.gains[0])
-    detail = _against(outcome, best, outcome.cards["erm"], "ERM on the same network")
-    if best.wins:
-        unsaved = f"{best.name} helps, but is not shown to beat the saved model. Its {detail}."
-        return "" if outcome.saved.candidate.name == best.name else unsaved
-    opening = f"{few} whether a robust objective helps."
-    if all(is_ruled_out(gain) for gain in decision.gains):
-        opening = "No robust objective gains enough to matter."
-    return f"{opening} The closest is {best.name}, whose {detail}."
 
 # %% ../../../nbs/lib/compare/report/choice.ipynb #5a104366
 def verdict_text(outcome: Outcome) -> str:
     "The choice of model, and the evidence for it."
-    others = _others_over_groups(outcome) if outcome.grouped else _others_over_sites(outcome)
-    text, noun = f"{_choice(outcome)} {others}".strip(), outcome.noun
-    noise = "the finite examples" if outcome.grouped else f"differences from {noun} to {noun}"
+    text, noise = f"{_choice(outcome)} {outcome.on_the_others()}".strip(), outcome.words.noise
     margin = f" A ± is a 95% margin, which allows for {noise} and the number of methods tried."
     return inert(text + margin * ("±" in text))

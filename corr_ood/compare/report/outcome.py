@@ -7,28 +7,27 @@ __all__ = []
 
 # %% ../../../nbs/lib/compare/report/outcome.ipynb #a44ff116
 import re
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from ..checks.findings import Findings
 from ..contest.held_out import HeldOut
-from ..contest.judge import Card, Judge
+from ..contest.judge import Card, Judge, Row
 from ..contest.lineup import Decision
-from ..contest.verdict import SiteRange, next_site_range
+from ..contest.verdict import SiteRange
 from ..model.description import About
 from ..read.nouns import site_noun
 from ..read.problem import Problem
-from ..scores.measures import MEASURES, Measure
+from ..scores.measures import Measure
 
 # %% ../../../nbs/lib/compare/report/outcome.ipynb #aebf0fea
 @dataclass(frozen=True)
-class Outcome:
-    "All that the sentences, the tables and the page may say."
-
+class _Facts:
     judge: Judge
     cards: dict[str, Card]  # By the candidates' names
     decision: Decision
@@ -61,10 +60,6 @@ class Outcome:
         return self.problem.target_name or f"the {self.about.inputs.implied_target or 'target'}"
 
     @property
-    def grouped(self) -> bool:
-        return self.problem.attribute is not None
-
-    @property
     def several(self) -> bool:
         "Whether there were sites to hold out."
         return len(self.problem.domains) > 1
@@ -81,35 +76,65 @@ class Outcome:
         kept = {column["name"] for column in self.about.columns}
         return [column["name"] for column in self.problem.columns if column["name"] not in kept]
 
-    @cached_property
+# %% ../../../nbs/lib/compare/report/outcome.ipynb #2f02f5a1
+class Words(NamedTuple):
+    "What one judge calls things."
+
+    title: str  # The score that decides
+    part: str  # What one row of scores is about
+    noise: str  # What a margin allows for
+
+# %% ../../../nbs/lib/compare/report/outcome.ipynb #5b5f833c
+class Outcome(_Facts, ABC):
+    "All that the sentences, the tables and the page may say."
+
+    template: ClassVar[str]
+    yardstick: ClassVar[str]  # The candidate that the saved model is set against
+
+    @property
+    @abstractmethod
+    def words(self) -> Words: ...
+
+    @property
     def ranges(self) -> dict[str, SiteRange]:
-        "Of the saved model. Calibration is mostly noise at one site, and has a table instead."
-        rows, keys = [] if self.grouped else self.saved.rows, [*MEASURES]
-        keys.remove("calibration_error")
-        sites = self.held_out.by(self.held_out.domain).items()
-        sizes = {self.problem.domains[code]: self._sizes(lines) for code, lines in sites}
-        ranges = {}
-        for key in keys:
-            if scored := [row for row in rows if row.get(key) is not None]:
-                each = (sizes[row["domain"]] for row in scored)
-                counts = [size.get(key, size["accuracy"]) for size in each]
-                scores = [row[key] for row in scored]
-                ranges[key] = next_site_range(scores, MEASURES[key].top, counts=counts)
-        return ranges
+        "Of the saved model at the next site, by measure."
+        return {}
 
-    def _sizes(self, site: HeldOut) -> dict[str, float]:
-        "How many units stand behind a site's scores."
-        unit, case = self.judge.unit[site.row], self.judge.aim.case
-        sizes: dict[str, float] = {"accuracy": len(np.unique(unit))}
-        if self.problem.classes:
-            each = {k: len(np.unique(unit[site.y == k])) for k in np.unique(site.y).tolist()}
-            even = len(each) ** 2 / sum(1 / count for count in each.values())
-            sizes |= {"balanced_accuracy": even, "auc": even, "sensitivity": each.get(case, even)}
-        return sizes
+    @abstractmethod
+    def expectations(self) -> Iterable[str]:
+        "The sentences on how well the saved model will do."
 
-    def beats(self, rival: str) -> dict[str, bool]:
-        "Whether the saved model does better than `rival`, by site or group."
-        sign, theirs = 1 if self.metric.top else -1, self.cards[rival].evidence
+    @abstractmethod
+    def on_the_others(self) -> str:
+        "What can be said of the methods that were not saved."
+
+    @abstractmethod
+    def method_cells(self, card: Card) -> dict[str, str]:
+        "One candidate's scores, by their titles."
+
+    @abstractmethod
+    def part_cells(self, rows: Sequence[Row]) -> list[dict[str, str]]:
+        "Likewise for each site or group."
+
+    @abstractmethod
+    def notes(self) -> Iterable[str]:
+        "How those scores were made."
+
+    def reached(self) -> str:
+        "A clause on the sensitivity that was reached, unless `expectations` gives it."
+        return ""
+
+    def blind_spots(self) -> list[str]:
+        "What these scores could not show."
+        return []
+
+    def page_facts(self) -> dict[str, Any]:
+        "What only its own template needs."
+        return {}
+
+    def beats(self) -> dict[str, bool]:
+        "Whether the saved model does better than the yardstick, by site or group."
+        sign, theirs = 1 if self.metric.top else -1, self.cards[self.yardstick].evidence
         ours = self.saved.evidence.items()
         return {name: bool(sign * np.mean(e.merits - theirs[name].merits) > 0) for name, e in ours}
 

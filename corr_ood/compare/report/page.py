@@ -8,18 +8,16 @@ __all__ = []
 # %% ../../../nbs/lib/compare/report/page.ipynb #23734753
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
 import jinja2
 
 import corr_ood
 from ..checks.shortcuts import shortcut_note
 from .choice import verdict_text
-from .outcome import Outcome, inert, some_of
+from .outcome import Outcome, inert
 from .risks import risk_check
-from .summary import lopsided_sites, next_steps, summary
+from .summary import next_steps, summary
 from .tables import by_part
-from ..scores.measures import MEASURES
 from ...experiment.table import Table
 
 # %% ../../../nbs/lib/compare/report/page.ipynb #6f7946ef
@@ -41,9 +39,9 @@ class _Bar:
     lost: bool
 
 
-def _bars(outcome: Outcome, yardstick: str) -> list[_Bar]:
-    metric, beats = outcome.metric, outcome.beats(yardstick)
-    both = zip(outcome.saved.rows, outcome.cards[yardstick].rows, strict=True)
+def _bars(outcome: Outcome) -> list[_Bar]:
+    metric, beats = outcome.metric, outcome.beats()
+    both = zip(outcome.saved.rows, outcome.cards[outcome.yardstick].rows, strict=True)
     pairs = {a["domain"]: [a[metric.key], b[metric.key]] for a, b in both if a["domain"] in beats}
     longest = metric.top or max(map(max, pairs.values()), default=0) or 1
     return [
@@ -52,26 +50,15 @@ def _bars(outcome: Outcome, yardstick: str) -> list[_Bar]:
     ]
 
 # %% ../../../nbs/lib/compare/report/page.ipynb #745a23a9
-def _about_sites(outcome: Outcome) -> dict[str, Any]:
-    classes = outcome.problem.classes
-    shown = {*MEASURES} - {"log_loss"} | {outcome.metric.key}
-    lopsided = lopsided_sites(outcome) if classes and outcome.several else []
-    return {
-        "ranges": [(MEASURES[key], span) for key, span in outcome.ranges.items() if key in shown],
-        "bars": _bars(outcome, "constant"),
-        "lopsided": some_of(lopsided) if lopsided else None,
-        "calibration": MEASURES["calibration_error"],
-    }
-
-
 def report_page(outcome: Outcome, methods: Table, gallery: str) -> str:
     "The HTML of `report.html`. `gallery` is a section of HTML."
     shortcuts = {s.column: shortcut_note(outcome.problem, s) for s in outcome.findings.shortcuts}
     everyone = [row for card in outcome.cards.values() for row in card.rows]
     used = [column["name"] for column in outcome.about.columns]
     classes, case = outcome.problem.classes, outcome.judge.aim.case
-    page = _TEMPLATES.get_template("groups.html" if outcome.grouped else "sites.html").render(
-        {"bars": _bars(outcome, "erm")} if outcome.grouped else _about_sites(outcome),
+    page = _TEMPLATES.get_template(outcome.template).render(
+        outcome.page_facts(),
+        bars=_bars(outcome),
         outcome=outcome,
         noun=outcome.noun,
         summary=summary(outcome),

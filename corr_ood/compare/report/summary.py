@@ -11,123 +11,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..contest.held_out import HeldOut
-from ..contest.splits import FEWEST_ROWS
-from ..contest.verdict import SiteRange
 from ..model.adjusting import rows_to_label
-from ..model.training import is_guessed
 from ..read.nouns import counted
 from .outcome import Outcome, inert, some_of
-from ..scores.measures import MEASURES
-
-# %% ../../../nbs/lib/compare/report/summary.ipynb #e5a19774
-def _spread(outcome: Outcome, span: SiteRange, show: str) -> str:
-    if not outcome.several:
-        return ""
-    if span.low is None or span.high is None:
-        return f" With {counted(span.sites, outcome.noun)}, we cannot tell how much that varies."
-    nine = counted(10, outcome.noun).replace("10", "nine in ten", 1)
-    return f" The range for {nine} is {_number(span.low, show)} to {_number(span.high, show)}."
-
-
-def _number(value: float, key: str) -> str:
-    return f"{value:.0f}%" if MEASURES[key].top else MEASURES[key].text(float(f"{value:.3g}"))
-
-
-def _found(table: HeldOut, label: int | None) -> float:
-    return float(np.mean(table.called[table.y == label] == label))
-
-
-def _expected(outcome: Outcome) -> str:
-    ranges, classes, aim = outcome.ranges, outcome.problem.classes, outcome.judge.aim
-    opening = f"{outcome.where.capitalize()}, expect it to"
-    mean = {key: _number(span.mean, key) for key, span in ranges.items()}
-    if not classes:
-        claim = f"miss {outcome.target} by about {mean['mae']} on average."
-        return f"{opening} {claim}{_spread(outcome, ranges['mae'], 'mae')}"
-    table, shares = outcome.held_out, np.bincount(outcome.held_out.y) / len(outcome.held_out.y)
-    always = np.mean(
-        [np.mean(site.y == shares.argmax()) for site in table.by(table.domain).values()]
-    )
-    right = f"right about {mean['accuracy']} of the time"
-    right += f" (always answering '{classes[shares.argmax()]}' averages {always:.0%})."
-    lopsided = aim.has_cutoff or shares.max() >= 0.75
-    if not lopsided or aim.case is None or not {"sensitivity", "specificity"} <= set(ranges):
-        text = f"{opening} be {right}{_spread(outcome, ranges['accuracy'], 'accuracy')}"
-        if lopsided and aim.case_is_guessed:
-            found = [f"{_found(table, k):.0%} of '{classes[k]}'" for k in np.unique(table.y)]
-            text += f" It found {some_of(found)}. For a sensitivity, set positive to the case."
-        return text
-    text = f"{opening} find about {mean['sensitivity']} of the cases (sensitivity)."
-    text += _spread(outcome, ranges["sensitivity"], "sensitivity")
-    text += f" It clears {mean['specificity']} of the others, and is {right}"
-    misses_most = ranges["sensitivity"].mean < 50 and not aim.has_cutoff
-    return text + " To find more cases, set sensitivity." * misses_most
-
-# %% ../../../nbs/lib/compare/report/summary.ipynb #6a1390b9
-_PLAINLY = {
-    "brier": "the error of its probabilities (Brier score)",
-    "log_loss": "the error of its probabilities (log loss)",
-    "accuracy": "how often it is right",
-    "balanced_accuracy": "how often it is right in each class",
-    "auc": "how well it ranks the cases (AUC)",
-    "rmse": "the size of its misses (RMSE)",
-    "mae": "the size of its misses (MAE)",
-}
-
-
-def _against_constant(outcome: Outcome) -> str:
-    if not outcome.saved.candidate.reads_inputs:
-        return "No model did better than a constant guess, which ignores every input."
-    beats, opening = outcome.beats("constant"), f"Judged by {_PLAINLY[outcome.metric.key]}, it"
-    losses = [site for site in beats if not beats[site]]
-    if not outcome.several:
-        return f"{opening} {'does not beat' if losses else 'beats'} a constant guess."
-    sites = counted(len(beats), outcome.noun)
-    text = f"{opening} beats a constant guess at {len(beats) - len(losses)} of {sites}"
-    if len(losses) >= len(beats) / 2 and losses:
-        return f"{text}, and not at {some_of(losses)}. Do not rely on it as it is."
-    return f"{text}, but not at {some_of(losses)}." if losses else f"{text}."
-
-
-def lopsided_sites(outcome: Outcome) -> list[str]:
-    "Where always giving the site's own commonest answer is right more often than the model."
-    table, names = outcome.held_out, outcome.problem.domains
-    return [
-        names[code]
-        for code, site in table.by(table.domain).items()
-        if np.mean(site.called == site.y) < np.bincount(site.y).max() / len(site.y) - 0.01
-    ]
-
-# %% ../../../nbs/lib/compare/report/summary.ipynb #a20df664
-def _worst_group(outcome: Outcome) -> Iterator[str]:
-    *groups, worst = outcome.saved.rows
-    judged = [row for row in groups if row["domain"] in outcome.saved.evidence]
-    name, guessed = (
-        min(judged, key=lambda row: row["accuracy"])["domain"],
-        is_guessed(outcome.problem),
-    )
-    claim = "it was" if guessed else "expect it to be"
-    text = (
-        f"{outcome.where.capitalize()}, {claim} right about {worst['accuracy']:.0f}% of the time "
-        f"in the {'guessed ' * guessed}group that it serves worst ({name}); the 95% interval is "
-        f"{worst['low']:.0f}% to {worst['high']:.0f}%."
-    )
-    if outcome.saved.candidate.method == "erm":
-        yield f"{text} It is trained in the ordinary way, as evening out the groups did not help."
-    else:
-        erm = outcome.cards["erm"].score
-        yield f"{text} Ordinary training gets {erm:.0f}% in its own worst group."
-        yield "Its probabilities are risks. To serve every group, it may predict a rarer class."
-    if small := [row["domain"] for row in groups if row not in judged]:
-        yield f"With under {FEWEST_ROWS} examples, we cannot tell how it does in {some_of(small)}."
-    if guessed:
-        labelled = np.count_nonzero(np.asarray(outcome.problem.attribute) >= 0)
-        yield (
-            f"These groups are guessed from {labelled:,} labelled examples, which are no random "
-            "sample. So this is a rough guide, and the true figure can lie outside the interval, "
-            "on either side. For a real one, label a test set and give its predictions to audit."
-        )
 
 # %% ../../../nbs/lib/compare/report/summary.ipynb #806a3570
 def _tested(outcome: Outcome) -> str:
@@ -143,11 +29,8 @@ def _tested(outcome: Outcome) -> str:
 def _caveats(outcome: Outcome) -> Iterator[str]:
     aim, findings = outcome.judge.aim, outcome.findings
     if aim.sensitivity:
-        found = f", and found {_found(outcome.held_out, aim.case):.0%} of those that were held out"
-        yield (
-            f"Its cut-off aims to find {100 * aim.sensitivity:g}% of the cases"
-            f"{found * outcome.grouped}."
-        )
+        share = f"{100 * aim.sensitivity:g}%"
+        yield f"Its cut-off aims to find {share} of the cases{outcome.reached()}."
     if (unit := outcome.problem.unit) is not None:
         name = f"'{outcome.problem.unit_name}'" if outcome.problem.unit_name else "unit"
         yield (
@@ -158,26 +41,19 @@ def _caveats(outcome: Outcome) -> Iterator[str]:
         names = some_of([f"'{name}'" for name in outcome.dropped])
         yield f"It does without {names}, whose relation to {outcome.target} reverses."
     yield from filter(None, [findings.copies.note, *findings.alarms])
-    if not outcome.several and not outcome.grouped:
-        cure = outcome.about.inputs.cure
-        yield f"There is one source, so a shortcut would not show in this score. {cure}"
+    yield from outcome.blind_spots()
 
 
 def summary(outcome: Outcome) -> list[str]:
     "The sentences that open the report."
-    scores = _worst_group(outcome) if outcome.grouped else _at_sites(outcome)
-    return [inert(text) for text in (_tested(outcome), *scores, *_caveats(outcome))]
-
-
-def _at_sites(outcome: Outcome) -> list[str]:
-    return [_expected(outcome), _against_constant(outcome)]
+    return [inert(text) for text in (_tested(outcome), *outcome.expectations(), *_caveats(outcome))]
 
 # %% ../../../nbs/lib/compare/report/summary.ipynb #8f114718
 def next_steps(outcome: Outcome) -> list[tuple[str, str]]:
     "What to do, and the command for it. The most pressing comes first."
     folder, inputs = outcome.folder, outcome.about.inputs
     model = shlex.quote("./" * str(folder).startswith("-") + str(folder / "model"))
-    new, labelled = inputs.samples
+    new, labelled = (shlex.join([sample, *inputs.flags]) for sample in inputs.samples)
     steps = [("To use the model:", f"corr-ood predict {model} {new} > predictions.csv")]
     if command := outcome.after_labelling:
         why = "If more than the class differs, label about a hundred pictures in label.html, then:"

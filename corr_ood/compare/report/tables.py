@@ -8,53 +8,20 @@ __all__ = []
 # %% ../../../nbs/lib/compare/report/tables.ipynb #b94dab65
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from ..contest.judge import Row, mean_of_known
-from ..contest.splits import FEWEST_ROWS
-from ..model.training import is_guessed
+from ..contest.judge import Row
 from ..read.nouns import counted
 from .outcome import Outcome
-from ..scores.measures import MEASURES
 from ...experiment.plot import row_label
 from ...experiment.run import Run, Spec
 from ...experiment.table import Table
-
-# %% ../../../nbs/lib/compare/report/tables.ipynb #c632f821
-def _cells(rows: Sequence[Row], first: str, with_gap: bool) -> dict[str, str]:
-    keys = [first, *(key for key in MEASURES if key in rows[0] and key != "log_loss")]
-    classify = "rmse" not in rows[0]
-    cells = {
-        MEASURES[key].title: MEASURES[key].text(mean_of_known(row[key] for row in rows))
-        for key in keys
-        if classify or key != "accuracy"
-    }
-    if with_gap:
-        main = MEASURES["accuracy" if classify else "rmse"]
-        both = [row for row in rows if row["in_domain"] is not None]
-        gaps = [(row["in_domain"] - row[main.key]) * (1 if classify else -1) for row in both]
-        cells["in-domain"] = main.text(mean_of_known(row["in_domain"] for row in both))
-        cells["gap"] = main.text(mean_of_known(gaps))
-    return cells
-
-
-def _interval_cells(row: Row, title: str) -> dict[str, str]:
-    titles = {"accuracy": title, "low": "95% from", "high": "95% to"}
-    return {name: f"{row[key]:.1f}" for key, name in titles.items()}
 
 # %% ../../../nbs/lib/compare/report/tables.ipynb #a1d1a1f0
 def by_method(outcome: Outcome) -> Table:
     "One line for each candidate."
     gains, metric = {gain.name: gain for gain in outcome.decision.gains}, outcome.metric
-    with_gap, lines = any(row["in_domain"] is not None for row in outcome.cards["erm"].rows), []
+    lines = []
     for name, card in outcome.cards.items():
-        if outcome.grouped:
-            guessed = "guessed " * is_guessed(outcome.problem)
-            cells = _interval_cells(card.rows[-1], f"worst {guessed}group (%)")
-            mean = np.mean([group.merits.mean() for group in card.evidence.values()])
-            cells["mean of groups (%)"] = f"{100 * mean:.1f}"
-        else:
-            cells = _cells(card.rows, metric.key, with_gap)
+        cells = outcome.method_cells(card)
         if gains:
             (first, *others), size, margin = cells.items(), "", ""
             if gain := gains.get(name):
@@ -68,13 +35,8 @@ def by_method(outcome: Outcome) -> Table:
 
 def by_part(outcome: Outcome, rows: Sequence[Row], with_method: bool) -> Table:
     "One line for each of `rows`, which are sites or groups."
-    with_gap, lines = any(row["in_domain"] is not None for row in rows), []
-    part = "guessed " * is_guessed(outcome.problem) + "group" if outcome.grouped else outcome.noun
-    for row in rows:
-        if outcome.grouped:
-            cells = _interval_cells(row, "accuracy (%)")
-        else:
-            cells = _cells([row], outcome.metric.key, with_gap)
+    lines, part = [], outcome.words.part
+    for row, cells in zip(rows, outcome.part_cells(rows), strict=True):
         method = f"{row_label(row['method'], row['setting'])}: " * with_method
         lines.append([method + row["domain"], *cells.values(), f"{row['n']:,}"])
     return Table([f"method and {part}" if with_method else part, *cells, "examples"], lines)
@@ -82,7 +44,7 @@ def by_part(outcome: Outcome, rows: Sequence[Row], with_method: bool) -> Table:
 # %% ../../../nbs/lib/compare/report/tables.ipynb #50c8f996
 def method_notes(outcome: Outcome, erm: Run, folds: int) -> Iterator[str]:
     "How the scores were made."
-    inputs, noun, aim = outcome.about.inputs, outcome.noun, outcome.judge.aim
+    inputs, aim = outcome.about.inputs, outcome.judge.aim
     model = "a linear model" if erm.model == Spec("mlp", hidden=[]) else f"the model {erm.model}"
     model += f" on frozen features of {inputs.frozen}" if inputs.frozen else ""
     yield (
@@ -92,24 +54,8 @@ def method_notes(outcome: Outcome, erm: Run, folds: int) -> Iterator[str]:
     yield from inputs.method_notes()
     if aim.has_cutoff:
         yield "Each fold's cut-off was chosen without the examples that it is scored on."
-    if outcome.grouped:
-        yield (
-            "Where a method has several settings, the worst group's validation accuracy chose "
-            f"one. A group of fewer than {FEWEST_ROWS} tested examples does not count."
-        )
-    else:
-        yield (
-            "Each method had up to three settings, chosen by validation on training data. A "
-            "strong entry is its strongest setting, fixed beforehand."
-        )
+    yield from outcome.notes()
     if outcome.decision.gains:
         yield "A gain is in the first column's units, and counts only if it exceeds its margin."
-    if outcome.several and not outcome.grouped:
-        yield (
-            f"In-domain is a {noun}'s accuracy, or RMSE, when it was trained on. The gap is how "
-            "much worse it does when held out."
-        )
     if outcome.saved is not outcome.decision.default:
         yield "The saved model was picked for these scores, so it will tend to do a little worse."
-    if len(outcome.problem.domains) == 2 and not outcome.grouped:
-        yield f"Each fold trains on one {noun}, so methods that compare several need a third."
