@@ -107,6 +107,12 @@ def add_data_commands(commands: Any) -> None:
     }.items():
         add_reading_options(parser, labelled=parser in (look, study))
         parser.set_defaults(command=command)
+    apply.add_argument(
+        "--adapt", action="store_true", help="the data is one new site: use its rows together"
+    )
+    apply.add_argument(
+        "--unfamiliar", action="store_true", help="add a column that marks what is unlike training"
+    )
     adjust.add_argument("--out", type=Path, required=True, help="for the adjusted model")
     adjust.add_argument("--target", help="the column of outcomes; default: its name in training")
     _add_study_options(study)

@@ -10,17 +10,21 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from .model.adapting import adapted
 from .model.catalog import build_saved
 from .model.description import About
 from .model.encoding import Matrix, Scaling, far_outside
-from .model.model import Loading, answer_table, new_inputs
+from .model.model import Loading, answer_table, new_inputs, new_matrix
 from .model.profile import grave_findings
 from .model.saved import read_model
+from .model.unfamiliar import unfamiliar_rows
 from .read.examples import Examples
 from .read.problem import as_list
 from .read.roles import Given
+from ..errors import InputError
 from ..experiment.run import Spec
 
 # %% ../../nbs/lib/compare/deploy.ipynb #c01a98af
@@ -80,6 +84,8 @@ def predict(
     model: Path | str,  # The folder that `compare` or `recalibrate` wrote, or a study's `model`
     data: object,  # A table, an image, a folder of images, a list of texts, arrays or a dataset
     *,
+    adapt: bool = False,  # The data is one new site: use its rows together, as `compare` tested
+    unfamiliar: bool = False,  # Add a last column that marks the examples unlike those in training
     network: Spec | None = None,  # Needed if the network is your own
     backbone: str | None = None,  # Needed if its pretrained network is none that the guides name
     missing: Sequence[str] = (),  # Spellings of a gap, beside those given in training
@@ -90,8 +96,19 @@ def predict(
 ) -> pd.DataFrame:
     "One row per input, in order: its name, the `prediction`, and `p_<class>` probabilities."
     fitted = build_saved(read_model(model), Loading(network, backbone, device))
+    if unfamiliar and fitted.about.profile is None:
+        raise InputError(
+            f"{model} lacks the summary of its training data that unfamiliar needs, because an "
+            "earlier corr_ood saved it. Run compare again to get one."
+        )
     examples = read_for(about := fitted.about, data, None, missing, decimal, encoding, sheet)
     warn_of_strange_inputs(about, examples)
-    answers = fitted.predict(new_inputs(about, examples, device))
-    table = answer_table(examples.names, about.classes, fitted.called(answers), answers)
+    answers = fitted.predict(inputs := new_inputs(about, examples, device))
+    answers, called = (
+        adapted(fitted, inputs, answers) if adapt else (answers, fitted.called(answers))
+    )
+    table = answer_table(examples.names, about.classes, called, answers)
+    if unfamiliar and about.profile:
+        raw = inputs if isinstance(inputs, np.ndarray) else new_matrix(about, examples, device)
+        table["unfamiliar"] = unfamiliar_rows(about, about.profile, examples, raw)
     return table.set_axis(examples.index)

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from .checks.shortcuts import Shortcut
+from .contest.back_test import back_test
 from .contest.folds import trees_folder
 from .contest.groups import GroupJudge
 from .contest.held_out import HeldOut, write_held_out
@@ -42,7 +43,6 @@ from .model.model import Model, own_columns, study_inputs
 from .model.profile import profile_of
 from .model.site_spread import site_spread
 from .problem import as_problem
-from .read.problem import Problem
 from .read.roles import Given
 from .report.choice import verdict_text
 from .report.groups import ByGroup
@@ -95,13 +95,15 @@ class _Request:
     flags: list[str]  # To carry over to a suggested study
 
 
-def _with_summaries(model: Model, problem: Problem, held_out: HeldOut) -> Model:
+def _with_summaries(model: Model, data: Staged, held_out: HeldOut) -> Model:
+    problem = data.problem
     most = 50_000 if model.about.recipe else 1000  # a network on pixels is slow
     rows = np.sort(np.random.default_rng(0).permutation(len(problem.y))[:most])
     answers = model.predict(study_inputs(model.about, problem, rows))
     raw, columns = own_columns(model.about, problem, rows), model.about.measured
+    site, unit = problem.domain[rows], data.layout.units[rows]
     return model.changed(
-        profile=profile_of(raw, columns, problem.domain[rows], answers, model.called(answers)),
+        profile=profile_of(raw, columns, site, answers, model.called(answers), unit),
         spread=site_spread(held_out.answers, held_out.y, held_out.domain),
         unit_name=problem.unit_name,
         shares=(np.bincount(problem.y) / len(problem.y)).tolist() if problem.classes else [],
@@ -125,7 +127,8 @@ def _carry_out(plan: Plan, contest: Contest, request: _Request) -> Comparison:
     trial = try_out(contest, winner := decision.saved.candidate)
     assert trial
     model, final = fit_on_all(contest, winner, trial)
-    model = _with_summaries(model, data.problem, trial.held_out)
+    model = _with_summaries(model, data, trial.held_out)
+    model = model.changed(adaptation=back_test(contest, winner, trial.held_out, model))
     facts = trial.held_out, model.about, plan.findings, column_reliance(contest, winner)
     outcome = _TOLD[type(judge)](
         judge, cards, decision, *facts, request.out, _offer(plan, data, request)

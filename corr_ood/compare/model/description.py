@@ -9,7 +9,15 @@ __all__ = []
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf, JsonValue, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    JsonValue,
+    PositiveFloat,
+    model_validator,
+)
 
 from ..inputs.kind import Inputs
 from ..inputs.table import Columns
@@ -32,6 +40,32 @@ class Adjustment(Checked):
     slope: float
     shift: list[float]
     rows: int
+
+# %% ../../../nbs/lib/compare/model/description.ipynb #1e548cdf
+AdaptStep = Literal["offset", "neighbours", "shares"]
+
+
+class Adaptation(Checked):
+    "What `predict` does with `adapt`, as the study's back-test chose."
+
+    steps: tuple[AdaptStep, ...] = ()
+    refusal: Literal["number", "groups", "sites", "gain"] | None = None  # Why there are none
+    shares: list[PositiveFloat] = []  # The mean probabilities in training
+    means: list[list[float]] = []  # Each class's standardised features
+    points: list[float] = []  # Of accuracy, gained at each held-out site by the others' choice
+    brier: float = 1  # Their mean Brier score, as a multiple of the unadapted one
+
+    def fits(self, classes: int, width: int) -> bool:
+        "Whether it can serve a model with so many classes and features."
+        if not self.steps:
+            return self.refusal is not None
+        has_means = list(map(len, self.means)) == [width] * classes
+        has_cloud = width > 0 or self.steps == ("shares",)
+        return (
+            len(self.shares) == classes > 0
+            and has_cloud
+            and (has_means or "offset" not in self.steps)
+        )
 
 # %% ../../../nbs/lib/compare/model/description.ipynb #fd3bd934
 class About(Checked):
@@ -57,11 +91,17 @@ class About(Checked):
     cutoff: Cutoff | None = None
     profile: Profile | None = None  # For `drift`
     spread: SiteSpread | None = None  # For `recalibrate`
+    adaptation: Adaptation | None = None
 
     @property
     def measured(self) -> Sequence[Column]:
         "The first columns of its matrix, which are judged one by one. The rest are a cloud."
         return self.inputs.measured(self.columns)
+
+    @property
+    def cloud_width(self) -> int:
+        "How many such features the model reads."
+        return len(self.recipe or []) - len(self.measured)
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -81,6 +121,8 @@ def _misfit_of_outputs(about: About) -> str | None:
         return "the adjustment does not fit the classes"
     if about.cutoff and not about.cutoff.fits(len(about.classes)):
         return "the cut-off does not fit the classes"
+    if about.adaptation and not about.adaptation.fits(len(about.classes), about.cloud_width):
+        return "the adaptation does not fit the classes and features"
     return None
 
 

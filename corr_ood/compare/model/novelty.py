@@ -80,7 +80,8 @@ def likeness_of(x: NDArray[np.float32], site: Classes, unit: Classes) -> Likenes
     distance, sample = np.zeros(len(x)), np.random.default_rng(0).permutation(len(x))[:2000]
     for others, fold in _folds(unit):
         distance[fold] = _cloud(x[others], unit[others]).distances(x[fold])
-    near, far = distance.min() / 2, np.quantile(distance, 0.99, method="higher")
+    beyond = np.clip(0.02 - 2 * (0.02 / len(np.unique(unit))) ** 0.5, 0, 0.01)
+    near, far = distance.min() / 2, np.quantile(distance, 1 - beyond, method="higher")
     unlike = shares_of((distance >= far)[None], site)
     return Likeness(cloud=_cloud(x[sample], unit[sample]), near=near, far=far, unlike=unlike)
 

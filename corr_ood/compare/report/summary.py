@@ -44,9 +44,23 @@ def _caveats(outcome: Outcome) -> Iterator[str]:
     yield from outcome.blind_spots()
 
 
+def _adapting(outcome: Outcome) -> Iterator[str]:
+    chosen, opening = outcome.about.adaptation, f"Adapting to a {outcome.noun}'s unlabelled rows"
+    if chosen and chosen.steps:
+        points, sites = chosen.points, counted(len(chosen.points), f"held-out {outcome.noun}")
+        yield (
+            f"{opening} changed accuracy by {np.mean(points):+.1f} points at {sites} (from "
+            f"{min(points):+.1f} to {max(points):+.1f}), and cut the Brier score by "
+            f"{1 - chosen.brier:.0%}."
+        )
+    elif chosen and chosen.refusal == "gain":
+        yield f"{opening} brought no safe gain, so adapt changes nothing."
+
+
 def summary(outcome: Outcome) -> list[str]:
     "The sentences that open the report."
-    return [inert(text) for text in (_tested(outcome), *outcome.expectations(), *_caveats(outcome))]
+    scores = *outcome.expectations(), *_adapting(outcome)
+    return [inert(text) for text in (_tested(outcome), *scores, *_caveats(outcome))]
 
 # %% ../../../nbs/lib/compare/report/summary.ipynb #8f114718
 def next_steps(outcome: Outcome) -> list[tuple[str, str]]:
@@ -55,6 +69,9 @@ def next_steps(outcome: Outcome) -> list[tuple[str, str]]:
     model = shlex.quote("./" * str(folder).startswith("-") + str(folder / "model"))
     new, labelled = (shlex.join([sample, *inputs.flags]) for sample in inputs.samples)
     steps = [("To use the model:", f"corr-ood predict {model} {new} > predictions.csv")]
+    if outcome.about.adaptation and outcome.about.adaptation.steps:
+        why = f"To adapt it to one new {outcome.noun}, with no labels:"
+        steps.append((why, f"corr-ood predict {model} {new} --adapt > predictions.csv"))
     if command := outcome.after_labelling:
         why = "If more than the class differs, label about a hundred pictures in label.html, then:"
         steps.append((why, command))
