@@ -12,7 +12,7 @@ SITE = Path(__file__).parents[1] / "_docs"
 # A search must not give away an exercise's answer.
 UNSEARCHED = "script, style, .solution, .code-fold, .how-to-run, .math.display, .origin, #refs"
 NOT_PROSE = "pre, .cell-output-display table, .kind"  # is searched, and never shown as a snippet
-BLOCKS = ["p", "li", "td", "th", "dt", "dd", "div"]
+SENTENCES = "p, li, dd, tr, .description"  # that may lack a full stop
 
 
 def plain(tex: str) -> str:
@@ -36,7 +36,8 @@ def _taken(part: Tag, selector: str) -> str:
 
 def _record(part: Tag) -> dict[str, str]:
     heading, code = _taken(part, ":scope > :is(h2, h3), h1"), _taken(part, NOT_PROSE)
-    return {"section": heading, "code": code, "text": " ".join(part.get_text().split())}
+    text = re.sub(r"\s+(?=[.:] )", "", part.get_text())
+    return {"section": heading, "heading": heading, "code": code, "text": " ".join(text.split())}
 
 
 def records(page: str, html: str) -> Iterator[dict[str, object]]:
@@ -49,8 +50,10 @@ def records(page: str, html: str) -> Iterator[dict[str, object]]:
     _taken(main, f"{UNSEARCHED}, .quarto-page-breadcrumbs")
     for formula in main.select(".math"):
         formula.string = plain(formula.get_text())
-    for block in main.find_all(BLOCKS):
-        block.append(" ")
+    for label in main.select("dt, td:not(:last-child), th:not(:last-child)"):
+        label.append(": ")
+    for block in reversed(main.select(SENTENCES)):
+        block.append(" " if block.get_text().rstrip().endswith(tuple(".:?!")) else ". ")
     for part in reversed(main.select("section.level2, section.level3")):  # the inner ones first
         record, anchor = _record(part.extract()), str(part["id"])
         if "entry" in part["class"]:
@@ -60,7 +63,9 @@ def records(page: str, html: str) -> Iterator[dict[str, object]]:
         elif record["text"] or record["code"]:
             yield shared | record | {"href": f"{page}#{anchor}"}
     # Without the #, Quarto would show a page's opening in place of its better sections.
-    yield shared | _record(main) | {"href": f"{page}#", "section": ""}
+    about = main.select_one(".description")
+    heading = f"{name} {Path(page).stem} {about.get_text() if about else ''}"
+    yield shared | _record(main) | {"href": f"{page}#", "section": "", "heading": heading}
 
 
 if __name__ == "__main__":

@@ -8,9 +8,10 @@
   // What a reader may call the things that these pages call by the last name in each line.
   const OTHER_NAMES = [
     "threshold cutoff",
-    "recall tpr sensitivity",
-    "fairness bias equity subgroup demographic group",
-    "imbalanced imbalance unbalanced skewed rare",
+    "tpr recall",
+    "equity demographic fairness subgroup",
+    "imbalance unbalanced skewed imbalanced",
+    "calibration recalibrate",
     "bibtex citation cite",
     "setup installation install",
     "spurious confounder confounding shortcut",
@@ -42,7 +43,7 @@
       processTerm: stem,
       searchOptions: { boost: FIELDS, tokenize: (term) => [term], processTerm: (term) => term },
     });
-    index.addAll(records.map((r, id) => ({ ...r, id, heading: r.section || r.title })));
+    index.addAll(records.map((r, id) => ({ ...r, id })));
     return { index, stem, synonyms: OTHER_NAMES.map((line) => line.split(" ").map(stem)) };
   }
 
@@ -89,7 +90,9 @@
       const found = words.map((word, i) => matches(tools, word, i === words.length - 1));
       const results = records.map((record, id) => {
         const hits = found.map((best) => best.get(id)).filter(Boolean);
-        const score = hits.length ** 2 * hits.reduce((sum, hit) => sum + hit.score, 0);
+        const sum = hits.reduce((total, hit) => total + hit.score, 0);
+        // Having every word counts most. Plain words ask for a guide or a chapter, more than an entry.
+        const score = hits.length ** 2 * sum * (record.entry ? 0.6 : 1);
         // A public name's own entry comes first. Case tells `RVP` from `rvp`.
         const named = (record.entry === name) + (record.entry?.toLowerCase() === name.toLowerCase());
         return { record, named, score, terms: hits.flatMap((hit) => hit.terms) };
