@@ -7,12 +7,13 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
+from fastai.callback.data import WeightedDL
 from fastai.data.core import DataLoaders, Datasets
-from fastai.losses import BCEWithLogitsLossFlat, CrossEntropyLossFlat
+from fastai.losses import BCEWithLogitsLossFlat, CrossEntropyLossFlat, FocalLossFlat
 from fastai.tabular.all import TabularDataLoaders, tabular_learner
 from learners import close, gradient, learner, step, weights
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 from corr_ood import all as ood
 from corr_ood.callback.adjust import LogitAdjust
@@ -85,9 +86,9 @@ def test_validation_sees_the_models_own_logits():
     assert learn.recorder.values[0][1] == pytest.approx(F.cross_entropy(learn.model(X), Y).item())
 
 
-def fastai_rows():
+def fastai_rows(**options):
     rows = Datasets(list(range(12)), [[lambda i: X[i]], [lambda i: Y[i]]], splits=[range(12), [0]])
-    return ood.with_domains(rows.dataloaders(bs=5, num_workers=0), lambda i: DOMAIN[i])
+    return ood.with_domains(rows.dataloaders(bs=5, num_workers=0, **options), lambda i: DOMAIN[i])
 
 
 def torch_rows(**options):
@@ -120,6 +121,65 @@ def test_each_row_counts_once_and_the_batches_stay_the_same(make):
     method = LogitAdjust()
     assert torch.equal(fitted(method), fitted(ood.ERM()))
     assert method.counts[:2, 0].tolist() == COUNTS
+
+
+def own_order():
+    rows = list(zip(X, DOMAIN, Y, strict=True))
+    dls = DataLoaders.from_dsets(rows, rows, bs=2, num_workers=0)
+    dls.train.get_idxs = lambda: [0, 0, 0, 5, 8, 11]
+    return dls
+
+
+OFTEN = 1.0 + 4 * (Y == 1)
+WEIGHED = [[1 * 4 / 16, 15 * 4 / 16, 0], [5 * 8 / 16, 10 * 8 / 16, 1 * 8 / 16]]
+
+
+@pytest.mark.parametrize(
+    "make, counts",
+    [
+        (lambda: torch_rows(sampler=SubsetRandomSampler([0, 5, 8])), [[0, 1, 0], [1, 1, 0]]),
+        (lambda: torch_rows(batch_sampler=[[0, 5], [8, 9]]), [[0, 2, 0], [1, 1, 0]]),
+        (lambda: torch_rows(batch_size=99, sampler=WeightedRandomSampler(OFTEN, 999)), WEIGHED),
+        (lambda: fastai_rows(dl_type=WeightedDL, dl_kwargs=[{"wgts": OFTEN}, {}]), WEIGHED),
+        (own_order, [[1, 1, 0], [1.5, 0.5, 0]]),
+    ],
+)
+def test_rows_count_as_often_as_they_are_drawn(make, counts):
+    torch.manual_seed(0)
+    learn = learner(copy.deepcopy(NET), F.cross_entropy, [], method := LogitAdjust())
+    learn.dls = make()
+    learn.fit(1)
+    assert torch.allclose(method.counts[:2, 0], torch.tensor(counts).float(), atol=0.15)
+
+
+def own_focal(z, y):
+    return ((0.2 + 0.6 * y) * F.binary_cross_entropy_with_logits(z, y, reduction="none") ** 2).sum()
+
+
+@pytest.mark.parametrize(
+    "outputs, loss",
+    [
+        (2, nn.CrossEntropyLoss(torch.tensor([1.0, 9.0]))),
+        (2, nn.CrossEntropyLoss(label_smoothing=0.2)),
+        (2, FocalLossFlat()),
+        (2, FocalLossFlat(weight=torch.tensor([1.0, 3.0]))),
+        (1, BCEWithLogitsLossFlat(pos_weight=torch.tensor(9.0))),
+        (1, own_focal),
+    ],
+)
+def test_under_any_loss_a_model_that_sees_only_the_domain_has_nothing_to_learn(outputs, loss):
+    domain, place = torch.arange(8000) // 4000, torch.arange(8000) % 4000
+    y = (place < torch.tensor([200, 1200])[domain]).long()
+    y = y if outputs == 2 else y.float()[:, None]
+    model, x = nn.Linear(2, outputs, bias=False), F.one_hot(domain).float()
+    nn.init.zeros_(model.weight)
+    plain = step(model, loss, (x, y)).norm()
+    assert step(model, loss, (x, domain, y), LogitAdjust()).norm() < plain / 100
+
+
+def test_a_loss_with_no_best_answer_is_refused():
+    with pytest.raises(ood.InputError, match="without end"):
+        step(NET, lambda z, y: F.nll_loss(z, y), BATCH, LogitAdjust())
 
 
 def test_a_tabular_learner_is_counted_and_a_later_fit_counts_afresh():

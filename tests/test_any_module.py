@@ -38,6 +38,8 @@ class SmallFeatures(ood.PenaltyCallback):
 
 
 class SmallerStill(ood.CLP):
+    uses_features = True
+
     def penalty(self):
         return self.features.square().mean()
 

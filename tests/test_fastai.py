@@ -152,18 +152,19 @@ def test_accumulation_and_half_precision_scale_the_penalty_once(half):
     torch.manual_seed(0)
     batches = [(30 * torch.randn(64, 5), torch.arange(64) % 2, torch.arange(64) % 3) for _ in "ab"]
     model = nn.Sequential(nn.Linear(5, 16), nn.Tanh(), nn.Linear(16, 3))
-    terms = [ood.class_variance(model[0](x), y, "sum") for x, _, y in batches]
-    assert terms[0] > torch.finfo(torch.float16).max
-    losses = [nn.functional.cross_entropy(model(x), y, reduction="none") for x, _, y in batches]
-    total = sum(ood.rvp(loss.view(-1, 2).mean(0), 1) for loss in losses) + 1e-5 * sum(terms)
-    expected = model[0].weight - torch.autograd.grad(total / 2, model[0].weight)[0]
+    x, _, y = map(torch.cat, zip(*batches, strict=True))
+    term = ood.class_variance(model[0](x), y, "sum")
+    assert term > torch.finfo(torch.float16).max
+    losses = nn.functional.cross_entropy(model(x), y, reduction="none")
+    total = ood.rvp(losses.view(-1, 2).mean(0), 1) + 1e-5 * term
+    expected = model[0].weight - torch.autograd.grad(total, model[0].weight)[0]
 
     cbs = [GradientAccumulation(128), ood.RVP(1), ood.CorrelationPenalty(1e-5)]
     dls = DataLoaders(batches, batches, device="cpu")
     learn = Learner(dls, model, nn.CrossEntropyLoss(), SGD, cbs=cbs + [CpuHalfPrecision()] * half)
     learn.fit(1, lr=1)
     torch.testing.assert_close(model[0].weight, expected, atol=2e-2 if half else 1e-5, rtol=0)
-    assert learn.recorder.values[0][2] == pytest.approx(sum(terms).item() / 2, rel=1e-2)
+    assert learn.recorder.values[0][2] == pytest.approx(term.item(), rel=1e-2)
     assert cbs[1].steps_done == 1
 
 

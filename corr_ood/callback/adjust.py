@@ -7,79 +7,27 @@ __all__ = ['LogitAdjust']
 
 # %% ../../nbs/lib/callback/adjust.ipynb #81c8f79a
 import warnings
-from collections.abc import Iterator
-from typing import Any
 
 import torch
-from fastai.data.load import DataLoader
-from fastai.learner import Learner
 from fastai.torch_core import no_random
 from torch import Tensor
 
 from .core import MethodCallback
-from corr_ood.callback.domains import (
-    batch_domain,
-    domain_among,
-    inner_loader,
-    refuse_mixup,
-    required_domain,
-)
+from .domains import batch_domain, refuse_mixup
+from .drawn import TrainingRows, training_rows
 from .loss_facts import LossFacts
 from .nested import Nested, map_tensors
-from ..data.batches import OrderedLoader
-from ..data.fastai_loaders import loader_domains
+from .offsets import blind_logits, with_offsets, yes_or_no
 from ..errors import InputError
-from ..losses.adjust import logit_adjust
-from ..losses.tensors import main_output, plain, send_ids, widened
-
-# %% ../../nbs/lib/callback/adjust.ipynb #2d2658bf
-def _each_row_once(loader: Any) -> Any:
-    if isinstance(loader, DataLoader):
-        return loader.new(shuffle=False, drop_last=False)
-    if isinstance(loader, torch.utils.data.DataLoader) and loader.batch_sampler is not None:
-        rows = loader.batch_size or len(next(iter(loader.batch_sampler)))
-        return torch.utils.data.DataLoader(
-            loader.dataset, rows, num_workers=loader.num_workers, collate_fn=loader.collate_fn
-        )
-    return loader
-
-
-def _training_labels(learn: Learner) -> Iterator[tuple[Tensor, object]]:
-    "The domain ids and the targets of the training rows, a part at a time."
-    loader = inner_loader(learn.dl)
-    if isinstance(loader, OrderedLoader):
-        for domain, split in enumerate(loader.splits):
-            yield torch.full((len(split),), domain), split.y
-        return
-    ids = getattr(loader, "domain_ids", None)
-    dataset: Any = getattr(loader, "dataset", None)
-    targets: Any = dataset.tls[dataset.n_inp] if hasattr(dataset, "tls") else [None]
-    if ids is not None and isinstance(targets[0], Tensor) and targets[0].ndim < 2:
-        yield ids, torch.stack([plain(y) for y in targets])
-        return
-    loader = _each_row_once(loader)
-    for step, batch in enumerate(loader):
-        inputs = getattr(learn.dls, "n_inp", len(batch) - 1)
-        ids = domain_among(batch[:inputs], learn.model)
-        yield required_domain(loader_domains(loader, step) if ids is None else ids), batch[inputs]
-
-
-def _label_rows(y: object) -> Tensor:
-    if not isinstance(y, Tensor) or y.ndim > 2:
-        raise InputError("LogitAdjust needs a classifier: one class a row, or a row of labels.")
-    return plain(y).cpu().reshape(len(y), -1).double()
+from ..losses.tensors import main_output, send_ids, widened
 
 # %% ../../nbs/lib/callback/adjust.ipynb #c1c5e959
-def _yes_or_no(output: Tensor, facts: LossFacts) -> bool:
-    return facts.expects in ("logit", "probability") or output.numel() == len(output)
-
-
 def _votes(y: Tensor, output: Tensor, facts: LossFacts) -> Tensor:
     width, known = output[0].numel(), ~y.isnan() & (y != int(facts.option("ignore_index", -100)))
     y = y.where(known, 0)
     shares = y.shape[1] == width and bool(((y >= 0) & (y <= 1)).all())
     classifies = output.ndim <= 2 and facts.expects != "number"
-    if classifies and _yes_or_no(output, facts):
+    if classifies and yes_or_no(output, facts):
         if shares and (facts.expects or not (y % 1).any()):
             return torch.stack([1 - y, y], 2) * known[..., None]
     elif classifies and shares and facts.expects:
@@ -91,19 +39,6 @@ def _votes(y: Tensor, output: Tensor, facts: LossFacts) -> Tensor:
         f"row, from {y.min():g} to {y.max():g}, and outputs of shape {tuple(output.shape)}. Use "
         "class indices, or torch's or fastai's cross-entropy or binary cross-entropy."
     )
-
-
-def _adjusted(output: Tensor, places: Tensor, counts: Tensor, facts: LossFacts) -> Tensor:
-    "`logit_adjust`, from and to the form of output that the loss expects."
-    if not _yes_or_no(output, facts):
-        z = logit_adjust(output, places, counts[:, 0])
-        return z.log_softmax(1) if facts.expects == "log probabilities" else z
-    squashed, choices = facts.expects == "probability", counts.shape[1]
-    z = (output.logit(torch.finfo(output.dtype).eps) if squashed else output).flatten()
-    each = (choices * places[:, None] + torch.arange(choices, device=places.device)).flatten()
-    z = logit_adjust(torch.stack([torch.zeros_like(z), z], 1), each, counts.flatten(0, 1))
-    z = z.diff().view_as(output)
-    return z.sigmoid() if squashed else z
 
 # %% ../../nbs/lib/callback/adjust.ipynb #12cbc170
 def _warn_if_useless(counts: Tensor) -> None:
@@ -126,7 +61,8 @@ class LogitAdjust(MethodCallback):
 
     order = 2.5
     counts: Tensor  # By domain in order of `ids`, then by choice and class
-    labels: tuple[Tensor, Tensor] | None = None  # Until an output shows how to count them
+    offsets: Tensor  # What is added to the logits, in the same shape
+    labels: TrainingRows | None = None  # Until an output shows how to count them
     stale = True
 
     def __init__(self) -> None:
@@ -141,10 +77,8 @@ class LogitAdjust(MethodCallback):
         refuse_mixup(self.learn)
         if self.stale:
             with no_random():
-                parts = [(ids.cpu(), _label_rows(y)) for ids, y in _training_labels(self.learn)]
-            domain, y = map(torch.cat, zip(*parts, strict=True))
-            self.ids, places = domain.unique(return_inverse=True)
-            self.labels, self.stale = (places, y), False
+                self.labels, self.stale = training_rows(self.learn), False
+            self.ids = self.labels.domain.unique()
 
     def after_pred(self) -> None:
         if self.learn.training:
@@ -155,16 +89,19 @@ class LogitAdjust(MethodCallback):
         output, facts = main_output(pred), LossFacts(self.learn.loss_func)
         if self.labels:
             self.counts, self.labels = _counted(self.labels, output, facts), None
+            self.offsets = blind_logits(self.counts, facts, pred, self.learn.yb)
         places = send_ids(_places(self.ids, batch_domain(self.learn).cpu()), output.device)
-        adjusted = _adjusted(widened(output), places, self.counts, facts)
+        adjusted = with_offsets(widened(output), self.offsets[places], facts)
         return map_tensors(lambda t: adjusted if t is output else t, pred)
 
 # %% ../../nbs/lib/callback/adjust.ipynb #f98dbb52
-def _counted(labels: tuple[Tensor, Tensor], output: Tensor, facts: LossFacts) -> Tensor:
-    places, y = labels
-    counts = torch.zeros(int(places.max()) + 2, *_votes(y[:1], output, facts).shape[1:]).double()
-    for some, rows in zip(places.split(4096), y.split(4096), strict=True):  # bounds the memory
-        counts.index_add_(0, some, _votes(rows, output, facts))
+def _counted(rows: TrainingRows, output: Tensor, facts: LossFacts) -> Tensor:
+    places = rows.domain.unique(return_inverse=True)[1]
+    shape = _votes(rows.y[:1], output, facts).shape[1:]
+    counts = torch.zeros(int(places.max()) + 2, *shape).double()
+    parts = (t.split(4096) for t in (places, rows.y, rows.weight))  # bounds the memory
+    for some, y, weight in zip(*parts, strict=True):
+        counts.index_add_(0, some, _votes(y, output, facts) * weight[:, None, None])
     _warn_if_useless(counts)
     return counts.float().to(output.device)
 

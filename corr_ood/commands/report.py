@@ -74,7 +74,8 @@ def _report(args: argparse.Namespace) -> int:
     return 0
 
 # %% ../../nbs/lib/commands/report.ipynb #c29a1154
-_RULES = "validation leave-one-out oracle last best-test worst-validation extrapolate".split()
+_RULES = """validation leave-one-out oracle last best-test worst-validation extrapolate
+domainbed""".split()
 
 
 def add_report_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

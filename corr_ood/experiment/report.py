@@ -27,7 +27,7 @@ from corr_ood.experiment.cells import (
 from .chosen import Candidates, chosen_settings
 from .curves import main_runs, validation_curves
 from .select import RULES, Choice, select
-from .store import Result
+from .store import Result, warm_records
 from .summary import across_data_sets
 from .table import Table, csv_text
 
@@ -111,7 +111,9 @@ def unfinished_notes(
 def _unanswered(results: Sequence[Result], choices: Sequence[Choice], rule: str) -> list[str]:
     answered = {(c.result.labels, c.result.held_out, c.result.seed) for c in choices}
     done = (r for r in main_runs(results) if r.status == "done")
-    methods = sorted({r.labels[1] for r in done if (r.labels, r.held_out, r.seed) not in answered})
+    left = [r for r in done if (r.labels, r.held_out, r.seed) not in answered]
+    warm = sorted({r.labels[1] for r in left if warm_records(r) == len(r.steps) > 0})
+    methods = sorted({r.labels[1] for r in left} - set(warm))
     needs = "a valid split in a training domain"
     if rule == "leave-one-out":
         needs = "runs that also hold out each training domain in turn"
@@ -119,7 +121,8 @@ def _unanswered(results: Sequence[Result], choices: Sequence[Choice], rule: str)
         needs = "valid splits of known size in the training domains"
     text = f"No answer for some runs of {', '.join(methods)}: "
     text += f"this rule needs a test domain and {needs}."
-    return [text] if methods else []
+    short = f"No answer for some runs of {', '.join(warm)}: they ended within their warm-up."
+    return [text] * bool(methods) + [short] * bool(warm)
 
 # %% ../../nbs/lib/experiment/report.ipynb #383c781b
 def _row_labels(results: Sequence[Result]) -> list[tuple[str, str, str]]:
@@ -240,9 +243,11 @@ def report(
 
 # %% ../../nbs/lib/experiment/report.ipynb #135e97a9
 def _distinct_rules(results: Sequence[Result]) -> list[str]:
-    "With one training domain, two of the rules only repeat `validation`."
+    "With one training domain, or no warm-up, some rules only repeat `validation`."
     several = any(len(validation_curves(r)) > 1 for r in results if r.status == "done")
-    return [rule for rule in RULES if several or rule not in ("worst-validation", "extrapolate")]
+    needed = {"worst-validation": several, "extrapolate": several}
+    needed["domainbed"] = any(map(warm_records, results))
+    return [rule for rule in RULES if needed.get(rule, True)]
 
 
 def compare_rules(

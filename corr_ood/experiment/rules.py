@@ -21,6 +21,7 @@ RULES = {
     "training domain or group",
     "extrapolate": "as validation, unless another checkpoint is clearly better on the training "
     "domains' mean validation score minus 10 deviations",
+    "domainbed": "as validation, but a checkpoint from a method's warm-up may be chosen too",
 }
 METRICS = ("held-out", "worst-of-all")
 
@@ -43,6 +44,7 @@ class Validated(NamedTuple):
     scores: Sequence[float]  # Accuracies from 0 to 1, or minus the squared errors
     sizes: Sequence[int]
     is_accuracy: bool = True
+    warm: bool = False  # It is from a warm-up, and may not be taken
 
     def error(self, lam: float) -> float:
         "The standard error of `extrapolated`."
@@ -57,6 +59,7 @@ def extrapolate_choice(
     "The index of the checkpoint that the `extrapolate` rule takes."
     means = [fmean(checkpoint.scores) for checkpoint in checkpoints]
     bounds = [extrapolated(checkpoint.scores, lam) for checkpoint in checkpoints]
-    usual, safest = means.index(max(means)), bounds.index(max(bounds))
-    is_clear = bounds[safest] - bounds[usual] > z * checkpoints[safest].error(lam)
-    return safest if is_clear else usual
+    own = [i for i, checkpoint in enumerate(checkpoints) if not checkpoint.warm]
+    usual, safest = max(own, key=means.__getitem__), max(own, key=bounds.__getitem__)
+    gain = bounds[safest] - bounds[means.index(max(means))]
+    return safest if gain > z * checkpoints[safest].error(lam) else usual

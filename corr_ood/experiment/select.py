@@ -26,7 +26,7 @@ from corr_ood.experiment.rules import (
     extrapolate_choice,
     extrapolated,  # noqa: F401
 )
-from .store import Result
+from .store import Result, warm_records
 
 _all_ = ["METRICS", "RULES", "extrapolated"]
 
@@ -75,12 +75,12 @@ def _by_extrapolation(rivals: Sequence[Result]) -> tuple[Result, int] | None:
     for result in rivals:
         curves = validation_curves(result)
         sizes = [curve.n or 0 for curve in curves]
+        first = warm_records(result)
         for i in range(len(result.steps)) if sizes and all(sizes) else ():
             places.append((result, i))
-            checkpoints.append(
-                Validated([c.merit[i] for c in curves], sizes, curves[0].is_accuracy)
-            )
-    return places[extrapolate_choice(checkpoints)] if places else None
+            scores = [curve.merit[i] for curve in curves]
+            checkpoints.append(Validated(scores, sizes, curves[0].is_accuracy, warm=i < first))
+    return None if all(c.warm for c in checkpoints) else places[extrapolate_choice(checkpoints)]
 
 # %% ../../nbs/lib/experiment/select.ipynb #5648326a
 def _choose(
@@ -92,9 +92,10 @@ def _choose(
         return
     best: dict[str, tuple[float, Result, int, Curve]] = {}
     for result in rivals:
+        first = 0 if rule == "domainbed" else warm_records(result)
         for domain, test in scored_curves(result, metric).items():
             criteria = _criteria(rule, result, test, helpers, len(rivals) == 1)
-            i = max(criteria, key=criteria.__getitem__, default=None)
+            i = max((i for i in criteria if i >= first), key=criteria.__getitem__, default=None)
             if i is not None and (domain not in best or criteria[i] > best[domain][0]):
                 best[domain] = criteria[i], result, i, test
     yield from (_choice(result, i, domain, test) for domain, (_, result, i, test) in best.items())

@@ -18,6 +18,7 @@ from typing import Any, TypedDict, TypeVar
 from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 
+from ..callback.schedule import Doubling, Warmup
 from ..data.files import write_together
 from ..errors import InputError
 from .run import LABELS, Run, Stored, run_digest
@@ -81,6 +82,19 @@ def validation_curve(result: Result) -> list[float]:
     trained = (result.scores.get(domain, {}) for domain in result.data["train_domains"])
     curves = [validation_merit(splits["valid"]) for splits in trained if "valid" in splits]
     return [sum(values) / len(values) for values in zip(*curves, strict=True)]
+
+# %% ../../nbs/lib/experiment/store.ipynb #ac7d23d2
+def warm_records(result: Result) -> int:
+    "How many of the run's first records come from a warm-up."
+    counts = [sum(step <= result.data.get("warm_up", -1) for step in result.steps)]
+    methods = (method for method in result.run.get("methods", ()) if isinstance(method, dict))
+    for option in (option for method in methods for option in method["with"].values()):
+        if isinstance(option, dict) and option["call"] in ("Warmup", "Doubling"):
+            jumps = option["call"] == "Warmup"
+            schedule = (Warmup if jumps else Doubling)(**option["with"])
+            steps = result.steps if jumps else result.steps[:-1]
+            counts.append(sum(schedule(step - 1) < schedule.weight for step in steps))
+    return max(counts)
 
 # %% ../../nbs/lib/experiment/store.ipynb #97187fdd
 def best_result(results: Sequence[Result], rule: str) -> int | None:

@@ -7,13 +7,16 @@ __all__ = []
 
 # %% ../../nbs/lib/experiment/tracking.ipynb #a8c852c8
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..callback.core import PenaltyCallback
+from ..callback.core import MethodCallback, PenaltyCallback
+from ..callback.schedule import Warmup
+from ..callback.warmup import warming_up
 from ..data.core import Domains
 from ..data.loaders import OrderedLoader
 from .assemble import build_learner, load_run_data
@@ -21,7 +24,7 @@ from .environment import describe_environment
 from .loop import RunLearner, outputs_on, validating
 from .parts import Score, score_outputs, scoring_loader
 from .run import Run
-from .store import Result, validation_curve
+from .store import Result, validation_curve, warm_records
 from ..models.adapt import adabn
 from ..models.tools import copy_weights, evaluating
 
@@ -76,6 +79,15 @@ def _look(learn: RunLearner, run: Run, trained: Sequence[str]) -> _Look:
     )
 
 
+def _is_warm(learn: RunLearner, run: Run, last: bool) -> bool:
+    methods = (cb for cb in learn.cbs if isinstance(cb, MethodCallback))
+    return any(
+        warming_up(method.schedule, max(method.steps_done - 1, 0), run.steps - 1)
+        for method in methods
+        if not last or isinstance(method.schedule, Warmup)  # a ramp's end is all that it has
+    )
+
+
 def _same(one: dict[str, Tensor], other: dict[str, Tensor]) -> bool:
     return one.keys() == other.keys() and all(one[name].equal(other[name]) for name in one)
 
@@ -93,7 +105,7 @@ class _Records:
         self.sums: dict[str, Tensor | int | None] = {}
         self.kept: dict[str, Tensor] = {}
 
-    def record(self, look: _Look) -> None:
+    def record(self, look: _Look, warm: bool) -> None:
         result = self.result
         since = result.steps[-1] if result.steps else 0
         count = self.step - since - self.lossless
@@ -109,9 +121,11 @@ class _Records:
             column += [None] * (len(result.steps) - len(column))
         self.sums, self.lossless = dict.fromkeys(self.sums), 0
         _append(result, self.step, {**self.sums, **means, **look.notes}, look.scores)
+        if warm and warm_records(result) < len(result.steps):
+            result.data["warm_up"] = self.step
         if self.run.keep == "validation":
-            curve = validation_curve(result)
-            if curve.index(max(curve)) == len(curve) - 1:
+            curve = validation_curve(result)[warm_records(result) :]
+            if not curve or curve.index(max(curve)) == len(curve) - 1:
                 self.kept = look.weights
 
 # %% ../../nbs/lib/experiment/tracking.ipynb #87fefed6
@@ -139,7 +153,7 @@ class Tracker(_Records):
             self.sums[key] = new if total is None else total + new
         every = self.run.eval_every or math.ceil(self.run.steps / 10)
         if self.step % every == 0 and self.step < self.run.steps:
-            self.record(self._validated(going_on=True))
+            self.record(self._validated(going_on=True), _is_warm(self.learn, self.run, last=False))
 
     def _validated(self, going_on: bool) -> _Look:
         with validating(self.learn, going_on):
@@ -158,7 +172,10 @@ class Tracker(_Records):
             look = _look(self.learn, self.run, self.trained)
         if vars(self.learn).get("iter", 0) == self.step:  # a callback stopped it within a step
             self.step, self.lossless = self.step + 1, self.lossless + 1
-        self.record(look)
+        self.record(look, warm := _is_warm(self.learn, self.run, last=True))
+        if warm:
+            message = f"Run {self.run.id} of {self.run.method} ended within its warm-up"
+            warnings.warn(f"{message}, so no table will show it. Give it more steps.", stacklevel=1)
         if self.run.keep == "last":
             self.kept = look.weights
 

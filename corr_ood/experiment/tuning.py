@@ -19,6 +19,7 @@ from torch import Tensor
 from ..callback.core import RiskCallback
 from ..callback.risk import RVP
 from ..callback.schedule import Cosine, Warmup
+from ..callback.warmup import warming_up
 from ..errors import InputError
 from .monitor import Extrapolate
 from .rules import Validated, extrapolate_choice, extrapolated
@@ -54,10 +55,12 @@ class _Keeper(Callback):
     def after_epoch(self) -> None:
         if (validated := self.scorer.history.get(self.learn.epoch)) is None:
             return
-        self.seen.append(_Checkpoint(self.trying, self.learn.epoch, validated))
-        scores, last = [c.validated.scores for c in self.seen], len(self.seen) - 1
-        rankings = list(map(fmean, scores)), list(map(extrapolated, scores))
-        best = {values.index(max(values)) for values in rankings}
+        method = next(cb for cb in self.learn.cbs if isinstance(cb, RiskCallback))
+        warm = warming_up(method.schedule, method.steps_done - 1, method.steps_done)
+        self.seen.append(_Checkpoint(self.trying, self.learn.epoch, validated._replace(warm=warm)))
+        own = {i: c.validated.scores for i, c in enumerate(self.seen) if not c.validated.warm}
+        best = {max(own, key=lambda i: rank(own[i])) for rank in (fmean, extrapolated) if own}  # noqa: B023
+        last = len(self.seen) - 1
         if last in best:
             self.kept[last] = copy_weights(self.learn.model)
         self.kept = {i: self.kept[i] for i in best}
@@ -80,7 +83,7 @@ class LambdaSearch:
 
 def _summary(seen: Sequence[_Checkpoint], chosen: _Checkpoint) -> LambdaSearch:
     rows = []
-    for lam in dict.fromkeys(checkpoint.lam for checkpoint in seen):
+    for lam in dict.fromkeys(c.lam for c in seen if not c.validated.warm):
         own = [checkpoint for checkpoint in seen if checkpoint.lam == lam]
         best = chosen if lam == chosen.lam else own[extrapolate_choice([c.validated for c in own])]
         unit, digits = (100, 1) if best.validated.is_accuracy else (-1, 4)
@@ -132,7 +135,7 @@ def search_lambda(
             objective = method(Warmup(keeper.trying, keeper.decay.hold // per_update), rescale=True)
             with no_random(seed), learn.removed_cbs(trackers), learn.no_bar(), learn.no_logging():
                 learn.fit(epochs, lr, cbs=[objective, keeper])
-        if not keeper.seen:
+        if not keeper.kept:
             raise InputError("Every run diverged. Try a lower learning rate.")
         chosen = extrapolate_choice([checkpoint.validated for checkpoint in keeper.seen])
         weights = keeper.kept[chosen]
