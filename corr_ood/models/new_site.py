@@ -41,13 +41,13 @@ def offset_across(
 def offset_along(
     logits: Tensor,  # Of one site's examples, shape (rows, classes)
     means: Tensor,  # The logits of each class's mean in training, shape (classes, classes)
-    steps: int = 50,  # Of EM
+    steps: int = 50,  # Of predicting and shifting
 ) -> Tensor:
     "The shift that brings a site's logits back to their classes' means. Subtract it."
     _require_pair("offset_along", logits, means, 1, 1)
     total, offset = logits.sum(0), torch.zeros_like(means[0])
     for _ in range(steps):
-        counts = (logits - offset).softmax(1).sum(0)
+        counts = (logits - offset).argmax(1).bincount(minlength=len(means)).to(means)
         offset = (total - counts @ means) / (len(logits) + 10)
     return offset
 
