@@ -35,13 +35,17 @@ _ROWS, _LABELLED, _TRIALS = 3000, 30, 10
 
 
 @dataclass(frozen=True)
-class _Parts:
+class Parts:
+    "A table, divided."
+
     known: pd.DataFrame
     unseen: list[pd.DataFrame]  # By site, in random order, with up to 500 rows or `cap`
     cap: int
+    spare: pd.DataFrame  # Up to 1,000 more rows of the known sites
 
 
-def _held_back(table: SiteTable) -> _Parts:
+def held_back(table: SiteTable) -> Parts:
+    "What `compare` gets, and what it does not."
     frame = table.frame.sample(frac=1, random_state=0).reset_index(drop=True)
     frame = frame.astype({table.target: str}) if table.classify else frame
     sizes = frame.groupby(table.site).size().loc[lambda size: size >= 10]
@@ -54,7 +58,9 @@ def _held_back(table: SiteTable) -> _Parts:
     rows = frame[frame[table.site].isin(known)].groupby(table.site).head(cap)
     if table.unit:
         frame = frame[~frame[table.unit].isin(rows[table.unit])]
-    return _Parts(rows, [frame[frame[table.site] == s].head(max(cap, 500)) for s in unseen], cap)
+    spare = frame[frame[table.site].isin(known)].drop(rows.index, errors="ignore").head(1000)
+    new = [frame[frame[table.site] == site].head(max(cap, 500)) for site in unseen]
+    return Parts(rows, new, cap, spare)
 
 
 # The yardsticks are scikit-learn's linear and boosted models with their default settings, on its
@@ -72,7 +78,7 @@ def _scikit(model: object, impute: bool) -> Pipeline:
     return make_pipeline(columns, model)
 
 
-def _errors(predicted: pd.DataFrame, truth: pd.Series) -> NDArray[np.float64]:
+def row_errors(predicted: pd.DataFrame, truth: pd.Series) -> NDArray[np.float64]:
     "Each row's squared error, from columns as `predict` names them."
     chances = predicted.filter(regex="^p_").rename(columns=lambda name: name[2:])
     if chances.empty:
@@ -82,7 +88,7 @@ def _errors(predicted: pd.DataFrame, truth: pd.Series) -> NDArray[np.float64]:
     return np.asarray(squares / (2 if chances.shape[1] == 2 else 1))
 
 
-def _default_errors(table: SiteTable, parts: _Parts) -> list[float]:
+def _default_errors(table: SiteTable, parts: Parts) -> list[float]:
     known, errors = parts.known.dropna(axis=1, how="all"), []
     inputs = known.columns.difference([table.target, table.site, table.unit or table.site])
     models = [linear_model.Ridge(), ensemble.HistGradientBoostingRegressor()]
@@ -93,7 +99,7 @@ def _default_errors(table: SiteTable, parts: _Parts) -> list[float]:
         fitted = _scikit(model, impute).fit(known[inputs], known[table.target])
         answer = (fitted.predict_proba if table.classify else fitted.predict)(everyone[inputs])
         names = [f"p_{name}" for name in fitted.classes_] if table.classify else ["prediction"]
-        each = pd.Series(_errors(pd.DataFrame(answer, columns=names), everyone[table.target]))
+        each = pd.Series(row_errors(pd.DataFrame(answer, columns=names), everyone[table.target]))
         errors.append(float(each.groupby(everyone[table.site].to_numpy()).mean().mean()))
     return errors
 
@@ -104,7 +110,7 @@ def _default_errors(table: SiteTable, parts: _Parts) -> list[float]:
 
 
 def _recalibrated(
-    study: Path, table: SiteTable, parts: _Parts, errors: pd.Series
+    study: Path, table: SiteTable, parts: Parts, errors: pd.Series
 ) -> list[tuple[float, float]]:
     trials, large = [], [site for site in parts.unseen if len(site) >= 2 * _LABELLED]
     for seed, site in enumerate(islice(cycle(large), _TRIALS)):
@@ -113,20 +119,20 @@ def _recalibrated(
             labelled[table.target].isin(parts.known[table.target]) | (not table.classify)
         ]
         with TemporaryDirectory() as out:
-            after = _errors(predict(recalibrate(study, labelled, out), rest), rest[table.target])
+            after = row_errors(predict(recalibrate(study, labelled, out), rest), rest[table.target])
         trials.append((float(errors[rest.index].mean()), float(after.mean())))
     return trials
 
 
 def _site_record(name: str, methods: Sequence[str], study: Path) -> SiteRecord:
-    parts = _held_back(table := site_table(name))
+    parts = held_back(table := site_table(name))
     task = "classification" if table.classify else "regression"
     text = parts.known.drop(columns=[table.target, table.site]).select_dtypes(exclude="number")
     roles = {"task": task, "ordered": table.ordered, "unit": table.unit, "categorical": list(text)}
     options = {"methods": methods, "overwrite": True, "workers": 1, "quiet": True, **roles}
     outcome = compare(parts.known, study, table.target, table.site, **options)  # type: ignore[arg-type]
     everyone = pd.concat(parts.unseen)
-    errors = pd.Series(_errors(predict(study, everyone), everyone[table.target]), everyone.index)
+    errors = pd.Series(row_errors(predict(study, everyone), everyone[table.target]), everyone.index)
     span, power = (outcome.ranges["brier"], 1) if table.classify else (outcome.ranges["rmse"], 2)
     linear, boosted = _default_errors(table, parts)
     return SiteRecord(

@@ -14,13 +14,13 @@ from measure.recording import record_each
 
 def test_the_last_periods_are_held_back():
     frame = pd.DataFrame({"month": np.repeat(range(8), 1000), "y": 0.0})
-    parts = unseen._held_back(SiteTable(frame, "y", "month", classify=False, ordered=True))
+    parts = unseen.held_back(SiteTable(frame, "y", "month", classify=False, ordered=True))
     assert (len(parts.known), [site.month.max() for site in parts.unseen]) == (3000, [6, 7])
 
 
 def test_the_error_is_the_brier_score():
     said = pd.DataFrame({"p_no": [0.2, 0.9], "p_yes": [0.8, 0.1]})
-    assert unseen._errors(said, pd.Series(["yes", "yes"])) == pytest.approx([0.04, 0.81])
+    assert unseen.row_errors(said, pd.Series(["yes", "yes"])) == pytest.approx([0.04, 0.81])
 
 
 def test_a_planted_look_goes_with_the_class_in_training_only():
