@@ -3,7 +3,7 @@
 Needs the public tables in the data folder, and about a minute.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
@@ -35,33 +35,35 @@ class _Study:
     def named(self, batch: pd.DataFrame) -> list[str]:
         "The columns that `drift` would name."
         columns = self.problem.columns
-        examples = read_like(batch, columns, version=3)
+        examples = read_like(batch, columns, version=3, unit=self.problem.unit_name)
         assert examples.raw is not None
         predicted = self.trees.predict(examples.raw)
         found = input_findings(self.profile, columns, examples, examples.raw)
-        last = prediction_finding(self.profile, predicted, self.problem.classes)
+        last = prediction_finding(self.profile, examples, predicted, self.problem.classes)
         return [finding.column for finding in [*found, last] if finding]
 
 
 def _study(table: SiteTable) -> _Study:
-    frame = table.frame.drop(columns=table.unit or []).sample(frac=1, random_state=0)
+    frame = table.frame.sample(frac=1, random_state=0)
     known, rest = frame[: (cut := min(3000, len(frame) // 2))], frame[cut:]
     text = list(known.drop(columns=[table.target, table.site]).select_dtypes(exclude="number"))
     task = "classification" if table.classify else "regression"
-    problem = read_problem(known, table.target, table.site, task=task, categorical=text)
+    problem = read_problem(
+        known, table.target, table.site, task=task, categorical=text, unit=table.unit or False
+    )
     assert problem.raw is not None
     kind = HistGradientBoostingClassifier if table.classify else HistGradientBoostingRegressor
     trees = kind(max_iter=20, learning_rate=0.2, max_bins=32).fit(problem.raw, problem.y)
     outputs = (trees.predict_proba if table.classify else trees.predict)(problem.raw)
-    profile = profile_of(problem.raw, problem.columns, problem.domain, outputs)
+    profile = profile_of(problem.raw, problem.columns, problem.domain, outputs, unit=problem.unit)
     seen = known[table.site].value_counts().loc[lambda rows: rows >= 10].index
     return _Study(problem, trees, profile, rest[rest[table.site].isin(seen)])
 
 
 # A batch has 10, 100 or up to 1,000 rows, from all the sites or from one. Where a table or a site
-# has no more than that, all its rows are one batch. Two faults are then put into batches of 100: a
-# column that had no gaps loses a quarter of its values, and a column of positive measurements is
-# divided by ten.
+# has no more than that, all its rows are one batch. Three faults are then put into batches of 100:
+# a column that had no gaps loses a quarter of its values, and a column of positive measurements is
+# divided by ten, or gets two codes for a gap.
 
 _SIZES, _BATCHES = (10, 100, 1000), 20
 
@@ -73,10 +75,12 @@ def _batches(sources: Sequence[pd.DataFrame], size: int) -> Iterator[pd.DataFram
             yield rows.sample(min(size, len(rows)), random_state=seed)
 
 
-def _faults_found(study: _Study, names: Sequence[str], factors: object) -> list[bool]:
+def _faults_found(
+    study: _Study, names: Sequence[str], fault: Callable[[pd.Series], pd.Series]
+) -> list[bool]:
     found = []
     for name, batch in zip(cycle(names), _batches([study.rest], 100)):
-        found.append(name in study.named(batch.assign(**{name: batch[name] * factors})))
+        found.append(name in study.named(batch.assign(**{name: fault(batch[name])})))
     return found
 
 
@@ -92,11 +96,13 @@ def _counts(table: SiteTable) -> dict[str, list[int]]:
     names = [column["name"] for column in study.problem.columns]
     numbers = table.frame[names].select_dtypes("number").sample(frac=1, axis=1, random_state=0)
     whole, measured = numbers.notna().all(), (numbers.quantile(0.25) > 0) & (numbers.nunique() > 20)
-    quarter_gone = np.resize([np.nan, 1, 1, 1], 100)
-    spoke["a quarter of a column empty"] = _faults_found(
-        study, numbers.columns[whole], quarter_gone
-    )
-    spoke["a column divided by ten"] = _faults_found(study, numbers.columns[measured], 0.1)
+    faults: dict[str, tuple[pd.Series, Callable[[pd.Series], pd.Series]]] = {
+        "a quarter of a column empty": (whole, lambda v: v.mask(np.arange(len(v)) % 4 == 0)),
+        "a column divided by ten": (measured, lambda v: v / 10),
+        "two values of -999": (measured, lambda v: v.mask(np.arange(len(v)) < 2, -999)),
+    }
+    for kind, (usable, fault) in faults.items():
+        spoke[kind] = _faults_found(study, numbers.columns[usable], fault)
     return {kind: [sum(found), len(found)] for kind, found in spoke.items()}
 
 

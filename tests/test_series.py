@@ -84,3 +84,8 @@ def test_a_series_is_a_list(call, index, paths):
     found = CALLS[call](lambda values: pd.Series(values, INDEXES[index](len(values))), paths)
     expected = CALLS[call](list, paths)
     np.testing.assert_equal(*(v.numpy() if torch.is_tensor(v) else v for v in (found, expected)))
+
+
+def test_answers_keep_the_index_so_that_they_can_be_put_back(paths):
+    given = pd.Series(paths, INDEXES["shuffled"](ROWS))
+    assert read_images_like(given, version=3).index.equals(given.index)

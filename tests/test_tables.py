@@ -221,7 +221,15 @@ def test_marks_among_numbers_never_make_categories_in_silence(tmp_path):
     assert np.isnan(with_column(tmp_path, numbers + ["ND"] * 20, missing="ND").raw[20:]).all()
     assert "categories, because row 4 has '3+'" in said(with_column(tmp_path, ["1", "2", "3+"] * 9))
     assert "may hold dates" in said(with_column(tmp_path, range(45292, 45322)))
-    assert "-99 is read as a number" in said(with_column(tmp_path, [*numbers, "-99"]))
+    coded = with_column(tmp_path, [*numbers, "-99"])
+    assert np.isnan(coded.raw[:, 0]).tolist() == [False] * 20 + [True] and "-99 lies" in said(coded)
+
+
+def test_an_outcome_that_r_left_out_is_no_class(tmp_path):
+    table = pd.DataFrame({"x": range(30), "ill": ["no", "yes", None] * 10})
+    table.to_csv(path := tmp_path / "r.csv", index=False, na_rep="NA")
+    problem = read_problem(path, "ill")
+    assert (problem.classes, len(problem.y)) == (["no", "yes"], 20)
 
 
 def test_percentages_agree_between_a_workbook_and_its_csv(tmp_path):

@@ -36,6 +36,7 @@ def read_for(
     decimal: str | None,
     encoding: str | None,
     sheet: str | None,
+    inspecting: bool = False,  # List the columns that cannot be read, in place of stopping
 ) -> Examples:
     "New data, read by the rules that the model's training data was read by."
     recipe = (about.recipe or [])[: len(about.columns)]
@@ -50,6 +51,8 @@ def read_for(
         encoding=encoding,
         sheet=sheet,
         typical=[step.fill if isinstance(step, Scaling) else None for step in recipe],
+        unit=about.unit_name,
+        inspecting=inspecting,
     )
 
 # %% ../../nbs/lib/compare/deploy.ipynb #a6b998ea

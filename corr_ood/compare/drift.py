@@ -45,15 +45,14 @@ def drift(
             "earlier corr_ood saved it. It still predicts. Run compare again to get one."
         )
     fitted = _as_trained(build_saved(saved, Loading(network, backbone, device)))
-    examples = read_for(about, data, None, missing, decimal, encoding, sheet)
+    examples = read_for(about, data, None, missing, decimal, encoding, sheet, inspecting=True)
     raw = new_matrix(about, examples, device)
-    inputs = raw if about.recipe else new_inputs(about, examples, device)
     found = input_findings(about.profile, about.measured, examples, raw, about.inputs.noun)
     lines = [(finding.column, finding.text) for finding in found]
-    if last := prediction_finding(
-        about.profile, fitted.called(fitted.predict(inputs)), about.classes
-    ):
-        lines.append(
-            (last.column, last.text + " That is before recalibration." * bool(about.adjustment))
-        )
+    if not examples.unreadable:
+        inputs = raw if about.recipe else new_inputs(about, examples, device)
+        called = fitted.called(fitted.predict(inputs))
+        if last := prediction_finding(about.profile, examples, called, about.classes):
+            before = " That is before recalibration." * bool(about.adjustment)
+            lines.append((last.column, last.text + before))
     return pd.DataFrame(lines, columns=["column", "finding"], dtype=str)

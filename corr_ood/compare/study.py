@@ -112,7 +112,7 @@ def _with_summaries(model: Model, data: Staged, held_out: HeldOut) -> Model:
 
 _TOLD: dict[type[Judge], type[Outcome]] = {SiteJudge: BySite, GroupJudge: ByGroup}
 
-
+# %% ../../nbs/lib/compare/study.ipynb #3377d044
 def _carry_out(plan: Plan, contest: Contest, request: _Request) -> Comparison:
     lineup, judge, data = plan.lineup, plan.judge(contest.seeds), contest.data
     dropped = [shortcut.column for shortcut in plan.findings.shortcuts if shortcut.dropped]

@@ -12,7 +12,7 @@ from typing import Annotated, Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from scipy.special import bdtrc
+from scipy.special import betainc
 
 from ..scores.measures import Classes
 
@@ -39,8 +39,14 @@ class Shares(Summary):
             raise ValueError("usual and most differ in length")
         return self
 
+# %% ../../../nbs/lib/compare/model/bands.ipynb #4553aee9
+def repeats_of(unit: Classes) -> float:
+    "How many rows share the average row's unit."
+    sizes = np.unique(unit, return_counts=True)[1]
+    return float(sizes @ sizes / len(unit))
 
-def shares_of(members: Members, site: Classes) -> Shares:
+
+def shares_of(members: Members, site: Classes, repeats: float = 1) -> Shares:
     "The summary of training rows, which are sorted by `site`."
     if not (rows := len(site)):
         return Shares(usual=[0] * len(members), most=[1] * len(members))
@@ -48,7 +54,8 @@ def shares_of(members: Members, site: Classes) -> Shares:
     counts, sizes = np.add.reduceat(members, starts, 1, np.int32), np.diff(starts, append=rows)
     usual = counts.sum(1) / rows
     each = np.c_[counts[:, sizes >= 10] / sizes[sizes >= 10], (counts.sum(1) + 1) / (rows + 1)]
-    most = (each + 2 * np.sqrt(each * (1 - each) / np.r_[sizes[sizes >= 10], rows])).max(1)
+    worth = np.r_[sizes[sizes >= 10], rows] / repeats
+    most = (each + 2 * np.sqrt(each * (1 - each) / worth)).max(1)
     return Shares(usual=usual.round(5).tolist(), most=most.clip(max=1).round(4).tolist())
 
 # %% ../../../nbs/lib/compare/model/bands.ipynb #dcc6f0da
@@ -62,12 +69,21 @@ class Crowding:
     excess: float  # The share beyond the most at any training site
 
 
-def crowded_band(known: Shares, members: Members, margin: float, chance: float) -> Crowding | None:
-    "The most crowded band, if any. `chance` bounds the probability of a false alarm."
-    counts, rows, most = np.count_nonzero(members, axis=1), members.shape[1], np.array(known.most)
-    allowed = np.sin(np.minimum(np.arcsin(np.sqrt(most)) + margin / 2, np.pi / 2)) ** 2
-    if not (crowded := bdtrc(counts - 1, rows, allowed) * len(counts) < chance).any():
-        return None
-    band = int(np.where(crowded, counts / rows - most, -1).argmax())
-    share = float(counts[band] / rows)
-    return Crowding(band, share, known.usual[band], share - known.most[band])
+@dataclass(frozen=True)
+class Test:
+    "How sure a finding must be, and of what."
+
+    chance: float  # Bounds the probability of a false alarm
+    repeats: float = 1  # Among the new rows
+
+    def crowded(self, known: Shares, members: Members, margin: float) -> Crowding | None:
+        "The most crowded band, if any."
+        counts, rows, most = members.sum(1), members.shape[1], np.array(known.most)
+        allowed = np.sin(np.minimum(np.arcsin(np.sqrt(most)) + margin / 2, np.pi / 2)) ** 2
+        inside, outside = (count / self.repeats for count in (counts, rows - counts))
+        tail = betainc(inside.clip(1e-9), outside + 1, allowed)  # the binomial's, for any counts
+        if not (crowded := (counts > 0) & (tail * len(counts) < self.chance)).any():
+            return None
+        band = int(np.where(crowded, counts / rows - most, -1).argmax())
+        share = float(counts[band] / rows)
+        return Crowding(band, share, known.usual[band], share - known.most[band])

@@ -6,17 +6,19 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #323231b8
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from pydantic import AliasChoices, Field, model_validator
 
-from .bands import Members, Shares, Summary, crowded_band, shares_of
+from .bands import Members, Shares, Summary, Test, repeats_of, shares_of
 from .encoding import Matrix, Scaling, far_outside
 from .novelty import Likeness, likeness_of, reach_of
 from ..read.examples import Examples
@@ -53,10 +55,13 @@ class _Values(Summary):
     marks: list[float] = Field(max_length=30)  # Quantiles, or codes of categories
     moments: tuple[float, float, float] | None  # A number's median, mean and deviation
     shares: Shares
+    rest: Shares | None = None  # Of categories beyond the marks: any one, and all together
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        if len(self.shares.usual) != len(self.bands(np.zeros(0))):
+        if len(self.shares.usual) != len(self.bands(np.zeros(0))) or (
+            self.rest and len(self.rest.usual) != 2
+        ):
             raise ValueError("the shares do not fit the marks")
         return self
 
@@ -64,31 +69,42 @@ class _Values(Summary):
         return _bands(values, self.marks, self.moments is not None)
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #641ad7c5
-def _values_of(values: NDArray[Any], site: Classes, numeric: bool) -> _Values:
-    moments = None
+def _rest(values: NDArray[Any], marks: Sequence[float]) -> Members:
+    "Two bands: the commonest category that has no mark, and all of those."
+    unmarked = ~np.isin(values, marks)
+    commonest = np.bincount(values[unmarked].astype(np.intp), minlength=1).argmax()
+    return np.stack([unmarked & (values == commonest), unmarked])
+
+
+def _values_of(values: NDArray[Any], site: Classes, numeric: bool, repeats: float) -> _Values:
+    moments, rest = None, None
     if numeric := numeric and len(values) > 0:
         marks = _edges(values)
         moments = (float(np.median(values)), values.mean(dtype=float), values.std(dtype=float))
     else:
         codes, counts = np.unique(values, return_counts=True)
         marks = codes[np.argsort(-counts, kind="stable")[:30]].tolist()
-    shares = shares_of(_bands(values, marks, numeric), site)
-    return _Values(marks=marks, moments=moments, shares=shares)
+        by_site = np.split(values, np.flatnonzero(np.diff(site)) + 1)
+        rest = shares_of(np.hstack([_rest(part, marks) for part in by_site]), site, repeats)
+    shares = shares_of(_bands(values, marks, numeric), site, repeats)
+    return _Values(marks=marks, moments=moments, shares=shares, rest=rest)
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #ece3fb61
 class _ColumnProfile(Summary):
     gaps: Shares  # One band
-    lone: Shares | None  # One band: rows whose category no other row has
+    lone: Shares | None  # One band: rows whose category no other unit has
     values: _Values
 
 
-def _column_profile(values: Matrix, site: Classes, numeric: bool) -> _ColumnProfile:
+def _column_profile(
+    values: Matrix, site: Classes, unit: Classes, numeric: bool, repeats: float
+) -> _ColumnProfile:
     seen, lone = ~np.isnan(values), None
     if not numeric:
-        codes, counts = np.unique(values[seen], return_counts=True)
-        lone = shares_of(np.isin(values, codes[counts == 1])[None], site)
-    observed = _values_of(values[seen], site[seen], numeric)
-    return _ColumnProfile(gaps=shares_of(~seen[None], site), lone=lone, values=observed)
+        units = pd.Series(unit).groupby(values).transform("nunique").to_numpy()
+        lone = shares_of((seen & (units == 1))[None], site, repeats)
+    observed = _values_of(values[seen], site[seen], numeric, repeats)
+    return _ColumnProfile(gaps=shares_of(~seen[None], site, repeats), lone=lone, values=observed)
 
 
 class Profile(Summary):
@@ -98,8 +114,9 @@ class Profile(Summary):
     cloud: Likeness | None = Field(validation_alias=AliasChoices("cloud", "images"))  # until v4
     predictions: _Values
     reach: float = Field(default=1, ge=1)  # Ordinary numbers lie so far beyond the training range
+    repeats: float = Field(default=1, ge=1)  # Assumed of new rows that do not name their unit
 
-
+# %% ../../../nbs/lib/compare/model/profile.ipynb #2283b81e
 def profile_of(
     raw: Matrix,  # The model's matrix
     columns: Sequence[Column],  # Its measured columns; any after them are a cloud of features
@@ -113,15 +130,18 @@ def profile_of(
     site, numeric = site[order], outputs.ndim == 1 or outputs.shape[1] == 1
     likeliest = outputs.ravel() if numeric else outputs.argmax(1)
     said = likeliest if called is None else called
-    each = [
-        _column_profile(raw[order, i], site, c["levels"] is None) for i, c in enumerate(columns)
-    ]
     unit, cloud = np.arange(len(site)) if unit is None else unit, raw[order, len(columns) :]
+    repeats = repeats_of(unit)
+    each = [
+        _column_profile(raw[order, i], site, unit[order], column["levels"] is None, repeats)
+        for i, column in enumerate(columns)
+    ]
     return Profile(
         columns=each,
         cloud=likeness_of(cloud, site, unit[order]) if cloud.size else None,
         reach=reach_of(raw[:, : len(columns)], [c["levels"] is not None for c in columns], unit),
-        predictions=_values_of(said[order].astype(float), site, numeric),
+        predictions=_values_of(said[order].astype(float), site, numeric, repeats),
+        repeats=repeats,
     )
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #257e1b66
@@ -146,8 +166,8 @@ def _figure(value: float, offset: float = 0) -> str:
     return f"{value + offset:.12g}" if offset else f"{float(f'{value:.4g}'):.12g}"
 
 
-def _new_gaps(name: str, known: Shares, gaps: NDArray[np.bool_], chance: float) -> Finding | None:
-    found = crowded_band(known, gaps[None], _MARGIN / 2, chance)
+def _new_gaps(name: str, known: Shares, gaps: NDArray[np.bool_], test: Test) -> Finding | None:
+    found = test.crowded(known, gaps[None], _MARGIN / 2)
     if not found and not (len(gaps) and gaps.all() and known.usual == [0]):
         return None
     size = found.excess if found else 1.0
@@ -159,10 +179,9 @@ def _new_gaps(name: str, known: Shares, gaps: NDArray[np.bool_], chance: float) 
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #2ae26e4f
 def _new_categories(
-    name: str, lone: Shares, unknown: Mapping[str, int], rows: int, chance: float
+    name: str, lone: Shares, unknown: Mapping[str, int], rows: int, test: Test
 ) -> Finding | None:
-    members = np.arange(rows)[None] < sum(unknown.values())
-    if not (found := crowded_band(lone, members, 0, chance)):
+    if not (found := test.crowded(lone, np.arange(rows)[None] < sum(unknown.values()), 0)):
         return None
     commonest = sorted(unknown, key=lambda value: -unknown[value])[:3]
     text = (
@@ -172,12 +191,30 @@ def _new_categories(
     )
     return Finding(name, text, found.excess)
 
+# %% ../../../nbs/lib/compare/model/profile.ipynb #a9540e7e
+def _rare_ones_risen(
+    name: str, known: _Values, values: NDArray[Any], levels: Sequence[str], test: Test
+) -> Finding | None:
+    members, test = (
+        _rest(values, known.marks),
+        replace(test, chance=test.chance / (len(levels) + 1)),
+    )
+    if not known.rest or not (found := test.crowded(known.rest, members, _MARGIN)):
+        return None
+    level = dict(enumerate(levels)).get(int(values[members[0]][0]), "?")
+    text = (
+        f"{_percent(float(members[1].mean()))} of the new rows have one of its rarer values, "
+        f"against {_percent(known.rest.usual[1])} in training. It is {level[:60]!r} in "
+        f"{_percent(float(members[0].mean()))} of the new rows."
+    )
+    return Finding(name, text, found.excess)
+
 
 def _changed_mix(
-    name: str, known: _Values, values: NDArray[Any], levels: Sequence[str], chance: float
+    name: str, known: _Values, values: NDArray[Any], levels: Sequence[str], test: Test
 ) -> Finding | None:
-    if not (found := crowded_band(known.shares, known.bands(values), _MARGIN, chance)):
-        return None
+    if not (found := test.crowded(known.shares, known.bands(values), _MARGIN)):
+        return _rare_ones_risen(name, known, values, levels, test)
     level = dict(enumerate(levels)).get(int(known.marks[found.band]), "?")
     text = (
         f"It is {level[:60]!r} in {_percent(found.share)} of the new rows, against "
@@ -186,16 +223,16 @@ def _changed_mix(
     return Finding(name, text, found.excess)
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #e36ca909
-def _mostly_far(known: _Values, values: NDArray[Any]) -> bool:
+def _far(known: _Values, values: NDArray[Any]) -> NDArray[np.bool_]:
     median, mean, deviation = known.moments or (0, 0, 0)
     scale, low, high = 1 / deviation if deviation else 0, known.marks[0], known.marks[-1]
-    return bool(far_outside(values, Scaling(median, mean, scale, False, low, high)).mean() > 0.25)
+    return far_outside(values, Scaling(median, mean, scale, False, low, high))
 
 
 def _moved(
-    name: str, known: _Values, values: NDArray[Any], offset: float, chance: float
+    name: str, known: _Values, values: NDArray[Any], offset: float, test: Test
 ) -> Finding | None:
-    found = crowded_band(known.shares, known.bands(values), _MARGIN, chance)
+    found = test.crowded(known.shares, known.bands(values), _MARGIN)
     if not found or not known.moments:
         return None
     band = _band_names([_figure(mark, offset) for mark in known.marks])[found.band]
@@ -206,24 +243,50 @@ def _moved(
     )
     uprooted = found.excess > 0.5 and found.usual < 0.2
     text += " Check its units and its codes for a gap." * (uprooted and name != "prediction")
-    return Finding(name, text, found.excess, grave=uprooted and not _mostly_far(known, values))
+    return Finding(name, text, found.excess, grave=uprooted and _far(known, values).mean() <= 0.25)
+
+# %% ../../../nbs/lib/compare/model/profile.ipynb #ac49fbe6
+_GAP_CODE = re.compile(r"0|-[1-9]|-?(99+|88+|77+)(\.9+)?|-99+[0-8]")
+
+
+def _outlying(
+    name: str, known: _Values, values: NDArray[Any], offset: float, test: Test
+) -> Finding | None:
+    if not known.moments or not (far := _far(known, values)).any():
+        return None
+    kinds, counts = np.unique(values[far], return_counts=True)
+    commonest, low, high = (
+        f"{float(value) + offset:.7g}"
+        for value in (kinds[counts.argmax()], known.marks[0], known.marks[-1])
+    )
+    beyond = Shares(usual=[0], most=known.shares.most[:1])  # as for values below the lowest
+    if not _GAP_CODE.fullmatch(commonest) and not test.crowded(beyond, far[None], 0):
+        return None
+    text = (
+        f"{far.sum():,} of its {len(far):,} new values, such as {commonest}, lie far outside the "
+        f"training range of {low} to {high}. Check its units and its codes for a gap."
+    )
+    return Finding(name, text, float(far.mean()))
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #4e80c655
 def _column_findings(
-    column: Column, known: _ColumnProfile, values: Matrix, unknown: Mapping[str, int], chance: float
+    column: Column, known: _ColumnProfile, values: Matrix, unknown: Mapping[str, int], test: Test
 ) -> Iterator[Finding | None]:
     name, seen = column["name"], values[~np.isnan(values)]
     gaps = np.arange(len(values)) >= len(seen) + sum(unknown.values())
-    yield _new_gaps(name, known.gaps, gaps, chance)
+    yield _new_gaps(name, known.gaps, gaps, test)
     if known.lone:
-        yield _new_categories(name, known.lone, unknown, len(values), chance)
-        yield _changed_mix(name, known.values, seen, column["levels"] or [], chance)
+        yield _new_categories(name, known.lone, unknown, len(values), test)
+        yield _changed_mix(name, known.values, seen, column["levels"] or [], test)
     else:
-        yield _moved(name, known.values, seen, column.get("offset", 0), chance)
+        numbers = name, known.values, seen, column.get("offset", 0), test
+        moved = _moved(*numbers)
+        yield (far := None if moved and moved.size > 0.5 else _outlying(*numbers))
+        yield None if far and moved and moved.size <= far.size else moved  # the same rows
 
 
-def _strangers(known: Likeness, vectors: Matrix, noun: str) -> Finding | None:
-    if not (found := crowded_band(known.unlike, known.strangers(vectors), _MARGIN, _CHANCE)):
+def _strangers(known: Likeness, vectors: Matrix, noun: str, test: Test) -> Finding | None:
+    if not (found := test.crowded(known.unlike, known.strangers(vectors), _MARGIN)):
         return None
     text = (
         f"{_percent(found.share)} of the new {noun}s are unlike those seen in training, where "
@@ -232,25 +295,36 @@ def _strangers(known: Likeness, vectors: Matrix, noun: str) -> Finding | None:
     return Finding(noun, text, found.excess, grave=found.excess > 0.5)
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #e61fcdf7
+def _test(profile: Profile, examples: Examples) -> Test:
+    if examples.unit is None:
+        return Test(_CHANCE, min(profile.repeats, max(len(examples.names), 1)))
+    return Test(_CHANCE, repeats_of(examples.unit))
+
+
 def input_findings(
     profile: Profile, columns: Sequence[Column], examples: Examples, raw: Matrix, noun: str = "row"
 ) -> list[Finding]:
     "How new inputs differ, worst first. `raw` is as in `profile_of`, and `noun` names an example."
-    cloud = raw[:, len(columns) :]
-    found = [_strangers(profile.cloud, cloud, noun)] if profile.cloud and cloud.size else []
+    cloud, test, faults = raw[:, len(columns) :], _test(profile, examples), examples.unreadable
+    found: list[Finding | None] = [Finding(name, why, np.inf) for name, why in faults.items()]
+    if profile.cloud and cloud.size and set(faults) <= {column["name"] for column in columns}:
+        found.append(_strangers(profile.cloud, cloud, noun, test))
+    shared = replace(test, chance=test.chance / max(len(columns), 1))
     for column, known, values in zip(columns, profile.columns, raw.T, strict=False):
-        unknown = Counter(examples.unknown.get(column["name"], []))
-        found += _column_findings(column, known, values, unknown, _CHANCE / len(columns))
+        if column["name"] not in faults:
+            unknown = Counter(examples.unknown.get(column["name"], []))
+            found += _column_findings(column, known, values, unknown, shared)
     return sorted(filter(None, found), key=lambda finding: -finding.size)
 
-
+# %% ../../../nbs/lib/compare/model/profile.ipynb #30796d86
 def prediction_finding(
-    profile: Profile, predicted: NDArray[Any], classes: Sequence[str]
+    profile: Profile, examples: Examples, predicted: NDArray[Any], classes: Sequence[str]
 ) -> Finding | None:
     "How the predictions differ, if they do. They are numbers, or indices of `classes`."
+    test = _test(profile, examples)
     if classes:
-        return _changed_mix("prediction", profile.predictions, predicted, classes, _CHANCE)
-    return _moved("prediction", profile.predictions, predicted, 0, _CHANCE)
+        return _changed_mix("prediction", profile.predictions, predicted, classes, test)
+    return _moved("prediction", profile.predictions, predicted, 0, test)
 
 
 def grave_findings(

@@ -7,6 +7,7 @@ __all__ = []
 
 # %% ../../../nbs/lib/compare/read/examples.ipynb #d6eefe98
 import os
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from PIL import Image, ImageOps
 from .columns import Floats, Reader
 from .grid import Grid, add_note, files_grid, name_key
 from .inputs import Column, raw_like
-from .labels import class_places, distinct_values, level_key
+from .labels import Codes, class_places, distinct_values, level_key, unit_codes
 from .numerals import GAP_SPELLINGS
 from .pictures import deep_files, note_if_flat
 from .problem import as_list
@@ -35,6 +36,7 @@ from corr_ood.compare.read.sources import (
     located,
     stored_picture,
 )
+from .units import find_unit
 from ...data.decoding import IMAGE_ERRORS, PixelRange, is_negative
 from ...data.folders import find_images
 from ...errors import InputError
@@ -74,10 +76,12 @@ class Examples:
     raw: NDArray[np.float32] | None
     images: list[Path]
     names: list[str] | list[int]  # Each image's path, or each row's place from 1
-    index: pd.Index  # A DataFrame's own
+    index: pd.Index  # A DataFrame's own, or a Series'
     y: NDArray[Any] | None  # Class indices or floats, if a target was asked for
     unknown: dict[str, pd.Series] = field(default_factory=dict)  # New categories, by column and row
     texts: dict[str, NDArray[np.object_]] = field(default_factory=dict)  # By column
+    unit: Codes | None = None  # Equal for rows that belong together, if the table says
+    unreadable: dict[str, str] = field(default_factory=dict)  # Why, by column, when `inspecting`
 
 
 class Like(TypedDict, total=False):
@@ -91,6 +95,8 @@ class Like(TypedDict, total=False):
     encoding: str | None
     sheet: str | None
     typical: Sequence[float | None]  # Each column's median in training
+    unit: str | None  # The column whose rows belonged together in training
+    inspecting: bool  # Look for any unit, and read a faulty column as gaps in place of stopping
 
 # %% ../../../nbs/lib/compare/read/examples.ipynb #d4841e16
 def _reading(names: Sequence[str], keep_gaps: bool, like: Like) -> Reading:
@@ -103,7 +109,11 @@ def _reading(names: Sequence[str], keep_gaps: bool, like: Like) -> Reading:
 
 def _labelled(reader: Reader, data: Any, like: Like) -> tuple[pd.Index, NDArray[Any] | None]:
     "The index and the targets. If those are asked for, the reader keeps only rows that have one."
-    index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(reader.grid))
+    index = (
+        data.index
+        if isinstance(data, pd.DataFrame | pd.Series)
+        else pd.RangeIndex(len(reader.grid))
+    )
     if like.get("target") is None:
         return index, None
     keep = ~np.isnan(y := _targets(reader, like["target"], classes := like.get("classes", ())))
@@ -116,15 +126,43 @@ def _image_source(data: Any) -> Path | None:
     is_images = path and (path.is_dir() or path.suffix.lower() in Image.registered_extensions())
     return path if is_images else None
 
+# %% ../../../nbs/lib/compare/read/examples.ipynb #42e37223
+def _unit(reader: Reader, inputs: Sequence[str], like: Like) -> Codes | None:
+    grid, missing = reader.grid, reader.reading.missing
+    if own := grid.spellings.get(name_key(like.get("unit") or "")):
+        return unit_codes(grid.columns[own[0]], missing)[0]
+    taken = [spelt for name in inputs for spelt in grid.spellings.get(name_key(name), [])]
+    with warnings.catch_warnings(action="ignore"):  # its note names an option that drift lacks
+        found = find_unit(grid, taken, missing) if like.get("inspecting") else None
+    return found[1] if found else None
 
+
+def _unreadable(reader: Reader, columns: Sequence[Column], texts: Sequence[str]) -> dict[str, str]:
+    names = [*(column["name"] for column in columns), *texts]
+    absent = [name for name in names if name_key(name) not in reader.grid.spellings]
+    faults = dict.fromkeys(absent, "It is absent. Add it, or correct its name.")
+    for column in (column for column in columns if column["name"] not in absent):
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the full reading gives these notes
+                raw_like(reader, [column])
+        except InputError as error:
+            faults[column["name"]] = str(error)
+    refused = {name: f"{why} Until then, predict refuses the data." for name, why in faults.items()}
+    return refused if len(absent) < len(names) else {}
+
+# %% ../../../nbs/lib/compare/read/examples.ipynb #963a7daf
 def read_like(
     data: Any, columns: Sequence[Column], texts: Sequence[str] = (), **like: Unpack[Like]
 ) -> Examples:
     "Read a model's `columns` and `texts` from a new table, as they were read in training."
     if path := _image_source(data):
         raise InputError(f"This model reads a table, and {path} is not a table file.")
-    reading = _reading([*(column["name"] for column in columns), *texts], True, like)
+    reading = _reading(names := [*(column["name"] for column in columns), *texts], True, like)
     index, y = _labelled(reader := Reader(as_grid(data, reading), reading), data, like)
+    unit = _unit(reader, names, like)
+    faults = _unreadable(reader, columns, texts) if like.get("inspecting") else {}
+    for name in faults:
+        reader.grid = reader.grid.adding(name, np.full(len(reader.grid), np.nan))
     raw, unknown = raw_like(reader, columns, like.get("typical", ()))
     if columns and (blank := np.isnan(np.fmax.reduce(raw, axis=1))).any():
         add_note(
@@ -132,7 +170,7 @@ def read_like(
             f"row {reader.grid.rows[blank.argmax()]}. They are scored like any row with gaps."
         )
     places = reader.grid.places.tolist()
-    return Examples(raw, [], places, index, y, unknown, read_texts(reader, texts))
+    return Examples(raw, [], places, index, y, unknown, read_texts(reader, texts), unit, faults)
 
 # %% ../../../nbs/lib/compare/read/examples.ipynb #469b48d2
 def _several(data: Any) -> Any:
@@ -189,4 +227,4 @@ def read_images_like(
     deep = deep_files(paths := _new_images(reader.grid, columns))
     files = [_as_stored(path) if like["version"] < 3 and path in deep else path for path in paths]
     note_if_flat(files, "given", pixel_range)
-    return Examples(None, files, list(map(str, paths)), index, y)
+    return Examples(None, files, list(map(str, paths)), index, y, unit=_unit(reader, columns, like))

@@ -36,6 +36,7 @@ class Column(TypedDict):
     levels: list[str] | None  # The categories, or None for a number
     exact: NotRequired[bool]  # The categories keep their case
     offset: NotRequired[float]  # Subtracted from a number, so that float32 can hold the rest
+    gap: NotRequired[float]  # A number that stands for a gap
 
 
 class _Inputs(NamedTuple):
@@ -82,13 +83,13 @@ def _number(name: str, values: Floats) -> _Feature:
     low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     if np.isnan(low):
         return _LeftOut("it is empty")
+    column: Column = {"name": name, "levels": None}
     if code := _gap_code(values, low, high):
-        add_note(
-            f"In '{name}', {code:g} is read as a number. If it marks a gap, name it in missing."
-        )
+        add_note(f"In '{name}', {code:g} lies far from the rest, and is read as a code for a gap.")
+        column["gap"], values = code, np.where(values == code, np.nan, values)
+        low, high = float(np.nanmin(values)), float(np.nanmax(values))
     if any(a <= low < high <= b for a, b in _DAY_NUMBERS) and np.nansum(values % 1) == 0:
         add_note(f"Column '{name}' is read as numbers, but may hold dates. If so, ignore it.")
-    column: Column = {"name": name, "levels": None}
     if offset := _offset(values, low, high):
         column["offset"] = offset
     return values - offset, column
@@ -193,7 +194,8 @@ def raw_like(
     usual = [typical[i] for i in numeric] if typical else []
     numbers = reader.numbers([names[i] for i in numeric], True, "leave the cell empty", usual)
     for i, values in zip(numeric, numbers, strict=True):
-        raw[:, i] = (np.asarray(values) - columns[i].get("offset", 0)).clip(-1e30, 1e30)
+        known = np.where(values == columns[i].get("gap", np.nan), np.nan, np.asarray(values))
+        raw[:, i] = (known - columns[i].get("offset", 0)).clip(-1e30, 1e30)
     for i, column in enumerate(columns):
         if column["levels"] is not None:
             raw[:, i], new = _known_levels(reader.grid.columns[names[i]], column, gaps)

@@ -90,6 +90,13 @@ def read_labels(
     recoded[named] = [index[values[i]] for i in named]
     return recoded[codes], [group[0] for group in groups]
 
+# %% ../../../nbs/lib/compare/read/labels.ipynb #2736ea19
+def outcome_gaps(column: RawColumn, missing: Sequence[str]) -> list[str]:
+    "What marks a gap among the classes of a target or a prediction."
+    others = set(column_text(column).unique().to_pylist()) - {*NEVER_A_NAME, *missing}
+    is_gap = "NA" in others and not all(re.fullmatch("[A-Z]{2}", name) for name in others)
+    return [*missing, "NA"] if is_gap else list(missing)
+
 # %% ../../../nbs/lib/compare/read/labels.ipynb #8c2ec117
 def _as_numbers(texts: Sequence[str]) -> list[float | None]:
     booleans = {"true": "1", "false": "0"}

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .columns import Floats, Reader
 from .grid import Grid, add_note, column_text, series_column
-from .labels import Codes, read_labels
+from .labels import Codes, outcome_gaps, read_labels
 from .limits import require_within
 from ...errors import InputError
 
@@ -83,29 +83,29 @@ class _Named(NamedTuple):
         )
 
 
-def _names_in(reader: Reader, name: str | None, exact: bool) -> _Named:
+def _names_in(reader: Reader, name: str | None, exact: bool, target: bool = False) -> _Named:
     grid = reader.grid
     if name is None:
         return _Named(np.zeros(len(grid), np.intp), ["all"])
-    return _Named(
-        *read_labels(grid.columns[name], name, exact, reader.reading.missing, grid.folders)
-    )
+    cells, gaps = grid.columns[name], reader.reading.missing
+    gaps = outcome_gaps(cells, gaps) if target and not grid.folders else gaps
+    return _Named(*read_labels(cells, name, exact, gaps, grid.folders))
 
 
 def _target(reader: Reader, name: str, task: str | None, exact: bool) -> _Named | Floats:
     if task not in (None, "classification", "regression"):
         raise InputError(f"task must be classification or regression, not {task!r}.")
     if task == "classification":
-        return _names_in(reader, name, exact)
+        return _names_in(reader, name, exact, target=True)
     (values,) = reader.numbers([name], task == "regression", "set task to classification")
     if values is None:
-        return _names_in(reader, name, exact)
+        return _names_in(reader, name, exact, target=True)
     distinct, first, codes = np.unique(values, return_index=True, return_inverse=True)
     distinct = distinct[~np.isnan(distinct)]
     if task or len(distinct) > (5 if (distinct % 1).any() else 20):
         return values
     if exact:
-        return _names_in(reader, name, exact)
+        return _names_in(reader, name, exact, target=True)
     spelt = column_text(reader.grid.columns[name]).take(first[codes])
     classes = _Named(*read_labels(spelt, name, literal=True))
     classes.codes[np.isnan(values)] = -1

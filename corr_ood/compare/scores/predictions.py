@@ -13,7 +13,7 @@ import numpy as np
 
 from ..read.columns import Reader
 from ..read.grid import add_note
-from ..read.labels import class_places, read_labels
+from ..read.labels import class_places, outcome_gaps, read_labels
 from ..read.limits import require_within
 from .measures import Classes, Floats
 from ...errors import InputError
@@ -59,7 +59,7 @@ class Labels:
     def read(self, column: str) -> Classes:
         "Each row's class, or -1 for a gap."
         cells, missing = self.reader.grid.columns[column], self.reader.reading.missing
-        codes, labels = read_labels(cells, column, self.exact, missing)
+        codes, labels = read_labels(cells, column, self.exact, outcome_gaps(cells, missing))
         require_within(len(labels), "classes", f"Does '{column}' hold classes?")
         return np.append(self.places(labels), -1)[codes]
 
