@@ -19,7 +19,7 @@ from corr_ood.compare.study import compare
 from corr_ood.data.benchmarks import pacs, waterbirds
 from corr_ood.data.core import Split
 from corr_ood.data.decoding import read_image
-from corr_ood.data.images import ImageFiles
+from corr_ood.data.streaming import ImageFiles
 from measure.recording import record_each
 
 # The tasks. A task writes plain class folders, `train/class/image` and `test/class/image`, and

@@ -25,6 +25,7 @@ from measure.recording import record_each
 
 ENCODER = "intfloat/e5-small-v2"
 # The file, its target and its source, and how many rows of each source are drawn.
+# A subset gets one seed, and a whole set the default.
 SETS = {
     "sentences": ("sentences.csv.xz", "positive", "site", None),
     "disasters": ("crisislex.csv.xz", "label", "disaster", 1000),
@@ -43,12 +44,15 @@ def _tf_idf(table: pd.DataFrame, target: str, part: str) -> dict[str, float]:
 
 def _lines(name: str, table: pd.DataFrame, target: str, part: str) -> Iterator[dict[str, Any]]:
     started = time.process_time()
-    methods = ["erm"] if part == "random" else None
+    methods, seeds = ["erm"] if part == "random" else None, 1 if SETS[name][3] else None
     out, data = Path("runs/text", f"{name}-{part}"), table[["text", target, part]]
     study = ood.compare(
-        data, out, target, part, methods=methods, workers=1, quiet=True, overwrite=True
+        data, out, target, part, methods=methods, seeds=seeds, workers=1, quiet=True, overwrite=True
     )
-    facts = {"split": "random" if part == "random" else "held out", "saved": study.saved}
+    facts: dict[str, Any] = {
+        "split": "random" if part == "random" else "held out",
+        "saved": study.saved,
+    }
     facts |= {"cpu_seconds": round(time.process_time() - started)}
     for (method, setting), rows in pd.DataFrame(study.rows).groupby(["method", "setting"]):
         scores = dict(zip(rows["domain"], rows["accuracy"], strict=True))

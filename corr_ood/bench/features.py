@@ -22,7 +22,7 @@ from torchvision.transforms.functional import normalize, to_tensor
 
 from .timing import Timing, take_turns
 from ..data.features import half_dtype, image_features
-from ..data.images import ImageFiles
+from ..data.streaming import ImageFiles
 from ..errors import import_extra
 
 # %% ../../nbs/lib/bench/features.ipynb #f60a20c6

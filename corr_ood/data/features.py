@@ -23,8 +23,8 @@ from torch import Tensor
 from .core import Domains, Split
 from .decoding import reading_key
 from .files import cache_dir
-from .images import ImageFiles, check_images
-from .streaming import can_read_ahead, read_ahead, upload
+from .images import check_images
+from .streaming import ImageFiles, can_read_ahead, read_ahead, upload
 from ..errors import InputError
 from ..models.backbones import Backbone
 from ..models.tools import has_bfloat16, pick_device

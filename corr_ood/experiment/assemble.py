@@ -25,8 +25,9 @@ from torch import nn
 from ..data.batches import resident_domains
 from ..data.core import Domains, data_checksum, training_domains
 from ..data.features import extracting_on
-from ..data.images import ImageFiles, check_images
+from ..data.images import check_images
 from ..data.loaders import domain_loaders
+from ..data.streaming import ImageFiles
 from ..errors import InputError
 from corr_ood.experiment.loop import (
     Clock,

@@ -17,8 +17,8 @@ from torch import Tensor
 from ..callback.core import MethodCallback, PenaltyCallback
 from ..callback.schedule import Warmup
 from ..callback.warmup import warming_up
+from ..data.batches import OrderedLoader
 from ..data.core import Domains
-from ..data.loaders import OrderedLoader
 from .assemble import build_learner, load_run_data
 from .environment import describe_environment
 from .loop import RunLearner, outputs_on, validating

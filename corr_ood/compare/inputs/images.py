@@ -31,7 +31,8 @@ from ..read.problem import Problem
 from ..read.sources import image_column, image_columns, image_paths
 from ...data.features import image_features
 from ...data.files import file_checksum
-from ...data.images import ImageFiles, check_images
+from ...data.images import check_images
+from ...data.streaming import ImageFiles
 from ...errors import InputError
 from ...experiment.run import Spec
 from ...models.loading import require_known_backbone

@@ -19,7 +19,7 @@ from .description import About
 from .model import Loading, Member, Model, Outputs
 from .saved import StoredMember
 from .training import Training, describe
-from ...data.images import ImageFiles
+from ...data.streaming import ImageFiles
 from ...experiment.plot import row_label
 from ...experiment.run import Run
 

@@ -26,7 +26,8 @@ from .encoding import Encoder, Indices, Matrix
 from .saved import StoredMember, write_model
 from ..read.examples import Examples
 from ..read.problem import Problem
-from ...data.images import ImageFiles, check_images
+from ...data.images import check_images
+from ...data.streaming import ImageFiles
 from ...errors import InputError
 from ...experiment.run import Spec
 

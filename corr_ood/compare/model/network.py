@@ -21,7 +21,7 @@ from .model import Loading, Member, Model, Outputs
 from .saved import StoredMember
 from .training import Training, describe
 from ...data.core import Split
-from ...data.images import ImageFiles
+from ...data.streaming import ImageFiles
 from ...experiment.run import Run
 from ...experiment.store import best_result, read_runs
 from ...experiment.train import load_model

@@ -22,7 +22,7 @@ from .description import About
 from .encoding import Encoder, Indices, Matrix, Step, fit_recipe, step_widths
 from ..read.problem import Problem
 from ...data.attributes import fit_guesser
-from ...data.images import ImageFiles
+from ...data.streaming import ImageFiles
 from ...experiment.run import Run
 
 # %% ../../../nbs/lib/compare/model/training.ipynb #4634a3f8

@@ -29,7 +29,7 @@ from .model import Loading, Member, Model, Outputs
 from .saved import StoredMember
 from .training import Training, describe, group_codes
 from ...data.files import atomic_path
-from ...data.images import ImageFiles
+from ...data.streaming import ImageFiles
 
 if TYPE_CHECKING:
     from catboost import CatBoost

@@ -175,7 +175,7 @@ def read_like(
 # %% ../../../nbs/lib/compare/read/examples.ipynb #469b48d2
 def _several(data: Any) -> Any:
     "One picture in memory, as a list of one."
-    shape = getattr(data, "shape", ())
+    shape: Sequence[int] = getattr(data, "shape", ())
     if isinstance(data, Image.Image) or (len(shape) == 3 and shape[2] in (1, 3, 4)):
         return [data]
     if len(shape) == 3 and shape[0] in (3, 4):

@@ -55,7 +55,7 @@ def _likeness(ranks: _Floats, first: Codes, second: Codes) -> _Floats:
 
 def _ranks(table: pd.DataFrame) -> _Floats:
     ranks = table.rank(pct=True).fillna(0.5).to_numpy(float)
-    return ranks[:, ranks.var(0) > 0.01]
+    return np.asarray(ranks[:, ranks.var(0) > 0.01])
 
 
 def fixed_by(name: str, values: _Floats, others: pd.DataFrame) -> NDArray[np.bool_]:
