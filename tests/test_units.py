@@ -64,6 +64,12 @@ def test_the_user_can_overrule_it(cli, tmp_path):
     assert ["taken for the unit" in text for text in said] == [True, False]
 
 
+def test_copies_are_no_further_evidence_that_a_column_reverses():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(90, 8))).assign(site=[0, 1, 2] * 30, ill=[0, 1] * 45)
+    assert "relation" not in " ".join(check(pd.concat([table] * 9), "ill", "site").notes)
+
+
 def test_an_id_that_lists_the_cases_first_is_no_input():
     table = pd.DataFrame({"id": range(100), "x": np.arange(100) % 7, "ill": np.arange(100) < 40})
     problem = read_problem(table, "ill")

@@ -92,8 +92,10 @@ def recalibrate(
             f"There are {len(y)} labelled example(s). Give 30 or more, and at least 5."
         )
     warn_of_strange_inputs(about, examples)
-    if len(y) < 2 / 3 * (advised := rows_to_label(about.shares)):
-        text = f"{len(y)} labelled examples say little; about {advised:,} do better."
+    count = len(y if examples.unit is None else np.unique(examples.unit))
+    if count < 2 / 3 * (advised := rows_to_label(about.shares)):
+        what = "examples" if count == len(y) else "units"
+        text = f"{count} labelled {what} say little; about {advised:,} do better."
         warnings.warn(text, stacklevel=2)
     adjusted, doubts = _recalibrated(loaded, loaded.outputs(new_inputs(about, examples, device)), y)
     for doubt in doubts:

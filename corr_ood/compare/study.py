@@ -189,7 +189,8 @@ def _study(plan: Plan, request: _Request, case: int | None) -> Comparison:
             print(*map(inert, plan.findings.table.notes), sep="\n", file=sys.stderr)
         raw, losses = inputs.encode(problem, running["device"])
         plan.findings.alarms.extend(losses)
-        stage(data := Staged(replace(problem, raw=raw), plan.layout, inputs, source, file))
+        problem = replace(problem, raw=raw, unit=plan.layout.unit)  # so that copies count as one
+        stage(data := Staged(problem, plan.layout, inputs, source, file))
         return _carry_out(plan, Contest(data, plan.aim, seeds, running), request)
 
 

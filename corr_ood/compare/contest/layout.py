@@ -10,23 +10,13 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from .splits import FOLDS, Layout
 from ..model.encoding import Indices
 from ..read.problem import Problem
+from ..read.units import joined_units
 from ...errors import InputError
-
-# %% ../../../nbs/lib/compare/contest/layout.ipynb #f2a632d9
-def _joined(first: Indices | None, second: Indices | None) -> Indices | None:
-    if first is None or second is None:
-        return second if first is None else first
-    offset = first.max() + 1
-    size = offset + second.max() + 1
-    links = sparse.coo_array((np.ones(len(first), bool), (first, offset + second)), (size, size))
-    return np.asarray(connected_components(links, directed=False)[1][first], np.intp)
 
 # %% ../../../nbs/lib/compare/contest/layout.ipynb #bf5aee8d
 def _strata(problem: Problem, attribute: Indices) -> Indices:
@@ -43,7 +33,7 @@ def _strata(problem: Problem, attribute: Indices) -> Indices:
 
 def _in_folds(group: Indices, unit: Indices | None) -> Layout:
     if unit is not None and len(np.unique(unit)) < 2 * FOLDS:
-        raise InputError("unit should name a column with ten or more values, such as a patient.")
+        raise InputError("unit should name a column with ten or more values, or be False.")
     if np.bincount(group).max() < FOLDS:
         raise InputError(f"No group has {FOLDS} examples. Add examples, or merge rare values.")
     kind, fold = StratifiedKFold if unit is None else StratifiedGroupKFold, np.zeros_like(group)
@@ -57,7 +47,9 @@ def _in_folds(group: Indices, unit: Indices | None) -> Layout:
 
 def layout_of(problem: Problem, copies: Indices | None) -> Layout:
     "How `problem` is to be split, given a code that is equal for identical examples."
-    layout = Layout(problem.domain, problem.domains, problem.ordered, _joined(problem.unit, copies))
+    layout = Layout(
+        problem.domain, problem.domains, problem.ordered, joined_units(problem.unit, copies)
+    )
     if problem.attribute is None:
         return layout
     group = _strata(problem, problem.attribute)

@@ -27,7 +27,7 @@ from ..read.limits import require_within
 from ..read.nouns import counted
 from ..read.problem import Problem
 from ..read.prose import is_free_text, left_out_note
-from ..read.units import row_ids
+from ..read.units import joined_units, row_ids
 from ...errors import InputError
 
 # %% ../../../nbs/lib/compare/inputs/table.ipynb #cbfc67d8
@@ -72,7 +72,8 @@ def column_survey(problem: Problem, copies: Copies, one_by_one: bool = True) -> 
     if problem.raw is None or not problem.columns:
         return Survey(copies, alarms=alarms)
     absurd = absurd_cells(problem.raw, [c["levels"] is not None for c in problem.columns])
-    raw, shortcuts = tamed(problem.raw, absurd), find_shortcuts(problem)
+    raw, unit = tamed(problem.raw, absurd), joined_units(problem.unit, copies.unit)
+    shortcuts = find_shortcuts(replace(problem, unit=unit))
     shortcuts = [shortcut for shortcut in shortcuts if one_by_one or shortcut.dropped]
     notes = [shortcut_note(problem, shortcut) for shortcut in shortcuts]
     if one_by_one:

@@ -12,6 +12,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from .grid import Grid, RawColumn, add_note, column_text
 from .labels import Codes, unit_codes
@@ -163,3 +165,13 @@ def row_ids(grid: Grid, taken: Collection[str | None], site: Codes) -> list[str]
                 add_note(f"Column '{name}' is left out, because it is an ID.")
                 found.append(name)
     return found
+
+# %% ../../../nbs/lib/compare/read/units.ipynb #f2a632d9
+def joined_units(first: Codes | None, second: Codes | None) -> Codes | None:
+    "One number for all the rows that either of two columns of codes links."
+    if first is None or second is None:
+        return second if first is None else first
+    offset = first.max() + 1
+    size = offset + second.max() + 1
+    links = sparse.coo_array((np.ones(len(first), bool), (first, offset + second)), (size, size))
+    return np.asarray(connected_components(links, directed=False)[1][first], np.intp)
