@@ -30,8 +30,8 @@ from ..errors import InputError
 from ..losses.tensors import send_ids
 
 # %% ../../nbs/lib/callback/core.ipynb #f4db1d0d
-class _Weighted(Callback):
-    "A method's weight, and all that it remembers."
+class _Remembering(Callback):
+    "A method's settings, and all that it remembers."
 
     state_names: tuple[str, ...] = ("steps_done", "last_weight", "warm_epoch")
     last_weight: float | None = None
@@ -48,11 +48,6 @@ class _Weighted(Callback):
         self.schedule, self.steps_done = checked_weight(weight), 0
         self.rescale, self.reset_opt = rescale, reset_opt
 
-    @property
-    def weight(self) -> float:
-        "The weight at the current step."
-        return float(self.schedule(self.steps_done) if callable(self.schedule) else self.schedule)
-
     def state_dict(self) -> dict[str, Any]:
         named = {name: getattr(self, name) for name in self.state_names}
         return copy.deepcopy(named | self.held_modules.state(self))
@@ -63,12 +58,20 @@ class _Weighted(Callback):
         if "held" in state:
             self.held_modules.load(self, state["held"])
 
+    def after_backward(self) -> None: ...  # a run calls only for events that have a method
+    def after_batch(self) -> None: ...
+
 # %% ../../nbs/lib/callback/core.ipynb #e3d12009
-class MethodCallback(_Weighted):
+class MethodCallback(_Remembering):
     "Base of all methods: a scheduled weight, loss rescaling and optimiser reset."
 
     compares_rows = False  # so that it must see all the batches that accumulate into a step
     _fit = cached_property(FitWatch)
+
+    @property
+    def weight(self) -> float:
+        "The weight at the current step."
+        return float(self.schedule(self.steps_done) if callable(self.schedule) else self.schedule)
 
     def __call__(self, event: str) -> object:
         try:
@@ -110,8 +113,6 @@ class MethodCallback(_Weighted):
         self._fit.end()
         del self._fit
 
-    def after_backward(self) -> None: ...
-    def after_batch(self) -> None: ...
     def _prepare(self) -> None: ...
     def _change_loss(self) -> None: ...
 
@@ -208,14 +209,44 @@ class _Features:
             raise AttributeError("features")
         return method._layers.features(method.learn)
 
+# %% ../../nbs/lib/callback/core.ipynb #d18999b2
+class _Logged(MethodCallback):
+    "A method with a column in fastai's table."
+
+    latest: Tensor | None = None  # The term of the last training batch
+    _column = cached_property(lambda self: TermColumn(self.name))
+
+    def log_term(self, term: Tensor) -> None:
+        self.latest = term.detach()
+        self._column.add(self.latest)
+
+    def before_fit(self) -> None:
+        super().before_fit()
+        self._column.remove_from(self.learn)
+        self.learn.metrics.append(self._column)
+        self.latest = None
+
+    def before_train(self) -> None:
+        super().before_train()
+        self._column.clear()
+
+    def before_validate(self) -> None:
+        if self.latest is None:
+            self._column.remove_from(self.learn)
+
+    def after_validate(self) -> None: ...  # so a run knows that there is nothing to undo
+
+    def after_fit(self) -> None:
+        super().after_fit()
+        self._column.remove_from(self.learn)
+        self.latest = None
+
 # %% ../../nbs/lib/callback/core.ipynb #d28929e1
-class PenaltyCallback(MethodCallback):
+class PenaltyCallback(_Logged):
     "Adds `weight` times a term to the loss. Override `penalty`."
 
     order = 4.0
     features, uses_features = _Features(), True
-    latest: Tensor | None = None  # The term of the last training batch
-    _column = cached_property(lambda self: TermColumn(self.name))
     _layers = cached_property(lambda self: LayerWatch(type(self).__name__))
 
     def penalty(self) -> Tensor:
@@ -229,20 +260,9 @@ class PenaltyCallback(MethodCallback):
         "In `penalty()`, what that layer returned, each time that the model called it."
         return self._layers.outputs(self.learn)
 
-    def log_term(self, term: Tensor) -> None:
-        self.latest = term.detach()
-        self._column.add(self.latest)
-
     def before_fit(self) -> None:
         super().before_fit()
-        self._column.remove_from(self.learn)
-        self.learn.metrics.append(self._column)
-        self.latest = None
         self._layers.begin_fit()
-
-    def before_train(self) -> None:
-        super().before_train()
-        self._column.clear()
 
     def _prepare(self) -> None:
         self._layers.open(self.learn.model, self.find_layer(self.learn.model), self.uses_features)
@@ -261,14 +281,3 @@ class PenaltyCallback(MethodCallback):
 
     def after_batch(self) -> None:
         self._layers.close()
-
-    def before_validate(self) -> None:
-        if self.latest is None:
-            self._column.remove_from(self.learn)
-
-    def after_validate(self) -> None: ...
-
-    def after_fit(self) -> None:
-        super().after_fit()
-        self._column.remove_from(self.learn)
-        self.latest = None

@@ -18,11 +18,14 @@ from torch import Tensor, nn
 from .processes import Processes
 
 # %% ../../nbs/lib/callback/held.ipynb #3519e99f
+_NOTHING = {bool, int, float, str, type(None)}
 _LAZY = nn.UninitializedParameter, nn.UninitializedBuffer
 
 
 def _parts(method: Callback) -> Iterator[tuple[str, nn.Module | Tensor]]:
     for name, value in vars(method).items():
+        if type(value) in _NOTHING:
+            continue
         if type(value) in (list, tuple, dict) and value:
             items = value.items() if type(value) is dict else enumerate(value)
             for key, part in items:
@@ -37,8 +40,10 @@ def _tensors(method: Callback) -> dict[str, Tensor]:
     "The parameters and buffers of all that `method` holds, by name."
     found: dict[str, Any] = {}
     for name, part in _parts(method):
-        is_module = isinstance(part, nn.Module)
-        found |= part.state_dict(prefix=f"{name}.", keep_vars=True) if is_module else {name: part}
+        if isinstance(part, nn.Module):
+            found |= part.state_dict(prefix=f"{name}.", keep_vars=True)
+        else:
+            found[name] = part
     return {name: t for name, t in found.items() if isinstance(t, Tensor)}
 
 
@@ -120,4 +125,4 @@ def _load_weights(method: Callback, weights: Mapping[str, Tensor], newer: set[st
     for prefix, part in _parts(method):
         for name, layer in part.named_modules(prefix=prefix) if isinstance(part, nn.Module) else ():
             if f"{name}.weight" in newer and hasattr(layer, "reset_parameters"):
-                layer.reset_parameters()  # type: ignore[operator]
+                layer.reset_parameters()

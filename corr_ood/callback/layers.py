@@ -95,6 +95,12 @@ def _cannot_act(method: str, layer: nn.Module) -> None:
     warnings.warn("The penalised layer is frozen, so the penalty has no effect.", stacklevel=2)
 
 
+def _values(method: str, reader: _Reader | None, model: nn.Module) -> list[Tensor]:
+    if not (reader and reader.values):
+        raise InputError(f"The layer that {method} reads was never called, or is scripted.")
+    return [widened(h) for h in _whole_batches(reader.values, model)]
+
+
 def _no_features(method: str) -> None:
     warnings.warn(
         f"The features that {method} reads have no gradient, so a penalty on them has no effect. "
@@ -140,11 +146,7 @@ class LayerWatch:
         if (reader := self.readers.get(name)) and not reader.values:
             reader.values, self.misses = _read_uncompiled(learn, self.hooks[name]), self.misses + 1
             self.recompile |= self.misses == 1
-        if not (reader and reader.values):
-            raise InputError(
-                f"The layer that {self.method} reads was never called, or is scripted."
-            )
-        return [widened(h) for h in _whole_batches(reader.values, learn.model)]
+        return _values(self.method, reader, learn.model)
 
     def outputs(self, learn: Learner) -> list[Tensor]:
         outputs = self._read("outputs", learn)

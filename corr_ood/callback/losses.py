@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/lib/callback/losses.ipynb #9c2caa49
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -103,10 +103,14 @@ class _Batch(NamedTuple):
 
 def _batches(learn: Learner) -> list[_Batch]:
     "The current batch, after any that accumulate into one step with it."
-    batch = _Batch(learn.pred, learn.yb, batch_domain(learn).cpu(), learn.loss_grad.detach())
+    batch = _Batch(learn.pred, learn.yb, batch_domain(learn).cpu(), learn.loss_grad)
     return window_of(learn).gather("batches", batch)
 
 
+def _end_to_end(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+
+# %% ../../nbs/lib/callback/losses.ipynb #a076284f
 def _by_calls(facts: LossFacts, batch: _Batch, groups: Tensor, sums: bool) -> tuple[Tensor, Tensor]:
     "For each row, the loss on the rows of its group, and 0 or 1 for whether that has a label."
     _, places, sizes = groups.unique(return_inverse=True, return_counts=True)
@@ -149,19 +153,21 @@ class BatchLosses:
         self.sums = self.direct and _sums(learn, self.facts, self.count)
         self.scale = self.count if self.sums else 1  # from a loss per row to the batch's
         self.processes = Processes(learn)
-        domain = self.processes.join(torch.cat([batch.domain for batch in self.batches]))
+        domain = self.processes.join(_end_to_end([batch.domain for batch in self.batches]))
         self.present, self.places = domain.unique(return_inverse=True)
 
     def terms(self, batches: list[_Batch], groups: Tensor) -> tuple[Tensor, Tensor | None]:
         "The loss of each row of `batches`, and its weight unless all are equal."
-        own = self.processes.own(groups).split([len(batch.domain) for batch in batches])
-        parts = [
-            _by_calls(self.facts, b, rows, self.sums) if self.direct else _at_once(self.facts, b)
-            for b, rows in zip(batches, own, strict=True)
-        ]
+        parts: list[tuple[Tensor, Tensor | None]]
+        if self.direct:
+            own = self.processes.own(groups).split([len(batch.domain) for batch in batches])
+            pairs = zip(batches, own, strict=True)
+            parts = [_by_calls(self.facts, batch, rows, self.sums) for batch, rows in pairs]
+        else:
+            parts = [_at_once(self.facts, batch) for batch in batches]
         losses, weights = [part[0] for part in parts], [w for _, w in parts if w is not None]
         join = self.processes.join
-        return join(torch.cat(losses)), join(torch.cat(weights)) if weights else None
+        return join(_end_to_end(losses)), join(_end_to_end(weights)) if weights else None
 
     def risks(self) -> Tensor:
         "The risk of each domain present, in order of id."
@@ -177,7 +183,7 @@ class BatchLosses:
 # %% ../../nbs/lib/callback/losses.ipynb #c270fa96
 def domains_present(learn: Learner) -> Tensor:
     "The id of the domain that each of the current batch's risks belongs to."
-    domain = torch.cat([batch.domain for batch in _batches(learn)])
+    domain = _end_to_end([batch.domain for batch in _batches(learn)])
     present: Tensor = Processes(learn).join(domain).unique()
     return present
 
@@ -205,7 +211,7 @@ def scale_slopes(batch: BatchLosses, split: bool) -> Tensor:
     if not losses.requires_grad:
         raise InputError("IRM needs outputs whose first axis is the batch's rows.")
     losses = losses if weights is None else losses / _divisors(weights, groups)
-    slopes = torch.cat(torch.autograd.grad(losses.sum(), scales, create_graph=True))
+    slopes = _end_to_end(torch.autograd.grad(losses.sum(), scales, create_graph=True))
     return batch.processes.join(slopes / batch.processes.count)
 
 # %% ../../nbs/lib/callback/losses.ipynb #1b4894b3

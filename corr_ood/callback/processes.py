@@ -6,6 +6,8 @@
 __all__ = []
 
 # %% ../../nbs/lib/callback/processes.ipynb #eb18687d
+from typing import Any
+
 import torch
 from fastai.learner import Learner
 from torch import Tensor, distributed, nn
@@ -37,7 +39,8 @@ class Processes:
 
     def agree(self, p: Tensor, first: bool) -> None:
         "Average the gradient of a parameter outside the model and, the `first` time, its value."
-        for t in (p.data, p.grad)[not first :] if self.model else ():
+        shared: list[Any] = [p.data, p.grad] if first else [p.grad]
+        for t in shared if self.model else ():
             distributed.all_reduce(t, group=self.group)
             t /= self.count
 

@@ -34,7 +34,7 @@ class StepNote(int):
         return note
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return self.__deepcopy__({}).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self.__deepcopy__({}).__reduce_ex__(protocol)
 
 # %% ../../nbs/lib/callback/saving.ipynb #2b7c550f
 def go_on_from(method: Callback, step: int) -> None:

@@ -9,9 +9,7 @@ __all__ = []
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from importlib import import_module
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -37,15 +35,13 @@ class Machinery(Callback):
             getattr(self, event)()
 
 
-@lru_cache(4096)
-def _class_listens(kind: type, event: str) -> bool:
-    by_name = Callback.__call__, MethodCallback.__call__, Machinery.__call__
-    return hasattr(kind, event) or kind.__call__ not in by_name
-
-
 def _listeners(learn: Learner, event: str) -> list[Callback]:
-    found = [cb for cb in learn.cbs.items if _class_listens(type(cb), event) or event in vars(cb)]
-    return sorted(found, key=attrgetter("order")) if len(found) > 1 else found
+    by_name = Callback.__call__, MethodCallback.__call__, Machinery.__call__
+    return [
+        cb
+        for cb in learn.cbs.sorted("order")
+        if hasattr(type(cb), event) or event in vars(cb) or type(cb).__call__ not in by_name
+    ]
 
 # %% ../../nbs/lib/experiment/loop.ipynb #6821b36b
 class RunLearner(Learner):
@@ -54,10 +50,20 @@ class RunLearner(Learner):
     domains: Domains
     trained: Callable[[], None]  # Stands for the validation at the end of the epoch
     in_validation = False
+    _known: list[Callback] = []
+    _shapes: list[tuple[float, int]] = []
+    _calls: dict[str, list[Callback]]
 
     def __call__(self, events: str | Sequence[str]) -> None:
         for event in [events] if isinstance(events, str) else events:
-            for callback in _listeners(self, event):
+            cbs, shapes = self.cbs.items, self._shapes
+            if event in ("before_batch", "before_train", "after_train"):
+                shapes = [(cb.order, len(vars(cb))) for cb in cbs]
+            if cbs != self._known or shapes != self._shapes:
+                self._known, self._shapes, self._calls = list(cbs), shapes, {}
+            if event not in self._calls:
+                self._calls[event] = _listeners(self, event)
+            for callback in self._calls[event]:
                 callback(event)
 
     def _set_device(self, batch: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -76,12 +82,13 @@ class RunLearner(Learner):
 def _borrowed(learn: RunLearner, **changes: object) -> Iterator[None]:
     "Change the learner's attributes, and afterwards return to its training batch."
     names = "model", "dl", "iter", "n_iter", "xb", "yb", "pred", "loss", "loss_grad"
-    before = {name: vars(learn)[name] for name in names if name in vars(learn)}
-    vars(learn).update(changes)
+    attributes = learn.__dict__
+    before = {name: attributes[name] for name in names if name in attributes}
+    attributes.update(changes)
     try:
         yield
     finally:
-        vars(learn).update(before)
+        attributes.update(before)
 
 
 def _unless_cancelled(learn: RunLearner, action: Callable[..., object], *args: object) -> None:

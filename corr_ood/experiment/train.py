@@ -50,6 +50,14 @@ from ..models.tools import pick_device
 _DECLARE = "Give that callback state_dict and load_state_dict methods."
 
 
+def _require_same_data(tracker: Tracker, state: Stored | None, folder: Path) -> None:
+    if state and state["result"]["data"]["checksum"] != tracker.result.data["checksum"]:
+        raise InputError(
+            f"The data has changed since {folder} was started. Restore the data, "
+            "or delete that folder to start the run again."
+        )
+
+
 def _begin(tracker: Tracker, state: Stored | None, rehearsed: bool) -> None:
     try:
         callback_states(tracker.learn)
@@ -87,11 +95,7 @@ class _Sitting:
 
     def train(self, rehearsed: bool) -> Result:
         tracker, state = self.tracker, self.state
-        if state and state["result"]["data"]["checksum"] != tracker.result.data["checksum"]:
-            raise InputError(
-                f"The data has changed since {self.path.parent} was started. Restore the data, "
-                "or delete that folder to start the run again."
-            )
+        _require_same_data(tracker, state, self.path.parent)
         try:
             start = state["progress"]["step"] if state else 0
             started = partial(self._started, rehearsed)
