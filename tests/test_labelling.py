@@ -342,6 +342,8 @@ def test_from_folders_through_the_page_to_a_model(opened, cli):
     photos(HOSTILE, 15, stem='<script>alert({}),"' + "w" * 80)
     status, _, said = cli("compare", "photos", "--out", "study", *QUICK)
     assert status == 0, said
+    report = BeautifulSoup(Path("study/report.html").read_text("utf-8"), "html.parser")
+    assert [a["href"] for a in report.select("a")] == ["#gallery", "label.html", "label.html"]
     looks = ["=1+1", '</script>, "x"', "w" * 80]
     page = opened(looks=looks)
     page.keyboard.type("123" * 21)

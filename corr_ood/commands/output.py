@@ -14,6 +14,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..compare.report.flags import as_flags
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -37,9 +39,9 @@ def _restore(stream: io.TextIOWrapper, encoding: str, errors: str | None) -> Non
 
 # %% ../../nbs/lib/commands/output.ipynb #472f7c05
 def say(*lines: str) -> None:
-    "Print to standard error."
+    "Print to standard error, with options as flags."
     text = re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], "\n".join(lines))
-    print(text, file=sys.stderr)
+    print(as_flags(text), file=sys.stderr)
 
 # %% ../../nbs/lib/commands/output.ipynb #d988e1b0
 def save_figure(figure: "Figure", path: Path) -> None:

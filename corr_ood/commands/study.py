@@ -20,12 +20,13 @@ from corr_ood.commands.reading import (
     given_options,
     own_network,
 )
+from ..compare.report.flags import as_flags
 
 # %% ../../nbs/lib/commands/study.ipynb #e67acdc9
 def _check(args: argparse.Namespace) -> int:
     from corr_ood.compare.check import check
 
-    print(check(**given_options(args)))
+    print(as_flags(str(check(**given_options(args)))))
     return 0
 
 # %% ../../nbs/lib/commands/study.ipynb #80082898
@@ -37,7 +38,7 @@ def _compare(args: argparse.Namespace) -> int:
 
     args.model = own_network(args.model) if ":" in (args.model or "") else args.model
     outcome = compare(**given_options(args))
-    print(json.dumps(outcome.rows, indent=1) if args.json else outcome)
+    print(json.dumps(outcome.rows, indent=1) if args.json else as_flags(str(outcome)))
     saved = f"Saved {args.out / 'report.html'} and {args.out / 'model'}. Next:"
     say(*[*outcome.summary, outcome.verdict] * args.json, saved, *outcome.commands)
     return 0

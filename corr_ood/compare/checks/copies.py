@@ -30,6 +30,7 @@ class Copies:
 
     unit: Codes | None = None  # Equal for copies, or None if nothing has to be kept together
     note: str = ""  # One sentence for the user, if there is anything to say
+    are_many: bool = False  # Enough for that sentence to stand beside the scores
 
 # %% ../../../nbs/lib/compare/checks/copies.ipynb #96bce789
 _Matrix = NDArray[np.float32]
@@ -138,10 +139,11 @@ def _found(
     if doubtful.mean() > 0.1 and problem.unit is None:
         clauses.append(
             f"{counted(doubtful.sum(), noun)} repeat where the inputs take few values, so copies "
-            "cannot be told from chance: if some are copies the scores are too high, and unit "
-            "should name who each belongs to"
+            "cannot be told from chance: if some are copies the scores are too high, so set "
+            "unit to who each belongs to"
         )
-    return Copies(unit if merged else None, "; ".join(clauses) + "." * bool(clauses))
+    are_many = bool(clauses) and (_sharing(codes) > 1).mean() > 0.05
+    return Copies(unit if merged else None, "; ".join(clauses) + "." * bool(clauses), are_many)
 
 # %% ../../../nbs/lib/compare/checks/copies.ipynb #9b3adb2a
 def row_copies(problem: Problem, codes: Codes | None = None) -> Copies:

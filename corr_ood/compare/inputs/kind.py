@@ -137,7 +137,7 @@ class Inputs(_Learning):
     implied_target: ClassVar[str | None] = None  # If examples can bring their labels unnamed
     samples: ClassVar[tuple[str, str]] = "new.csv", "labelled.csv"  # In suggested commands
     cure: ClassVar[str] = (  # For a shortcut that one source hides
-        "Set domain to where the rows come from, or attribute to a column that you suspect."
+        "Set domain to where the rows come from, or set attribute to a column that you suspect."
     )
 
     def size_text(self, problem: Problem) -> str:

@@ -14,9 +14,22 @@ from ..contest.judge import Card, Row
 from ..contest.splits import FEWEST_ROWS
 from ..model.training import is_guessed
 from .choice import against
-from .outcome import Outcome, Words, some_of
+from .outcome import Outcome, Words, interval_text, some_of, true_alarms
 
 # %% ../../../nbs/lib/compare/report/groups.ipynb #a20df664
+def _overall(outcome: Outcome) -> str:
+    table, ordinary = outcome.held_out, outcome.cards["erm"].rows[:-1]
+    text = f"Overall it is right {np.mean(table.called == table.y):.0%} of the time"
+    text += f" (95% interval {interval_text(outcome, table)})"
+    if outcome.saved.candidate.method == "erm":
+        return f"{text}."
+    erm = np.average([row["accuracy"] for row in ordinary], weights=[row["n"] for row in ordinary])
+    return (
+        f"{text}, and ordinary training {erm:.0f}%. To serve every group, it may predict a class "
+        "that is not the likeliest."
+    )
+
+
 def _worst_group(outcome: Outcome) -> Iterator[str]:
     *groups, worst = outcome.saved.rows
     judged = [row for row in groups if row["domain"] in outcome.saved.evidence]
@@ -35,7 +48,7 @@ def _worst_group(outcome: Outcome) -> Iterator[str]:
     else:
         erm = outcome.cards["erm"].score
         yield f"{text} Ordinary training gets {erm:.0f}% in its own worst group."
-        yield "Its probabilities are risks. To serve every group, it may predict a rarer class."
+    yield _overall(outcome)
     if small := [row["domain"] for row in groups if row not in judged]:
         yield f"With under {FEWEST_ROWS} examples, we cannot tell how it does in {some_of(small)}."
     if guessed:
@@ -82,7 +95,12 @@ class ByGroup(Outcome):
     def reached(self) -> str:
         table, case = self.held_out, self.judge.aim.case
         found = np.mean(table.called[table.y == case] == case)
-        return f", and found {found:.0%} of those that were held out"
+        others = table.take(table.y != case)
+        return (
+            f", and found {found:.0%} of those that were held out. It cleared "
+            f"{np.mean(others.called != case):.0%} of the others (95% interval "
+            f"{interval_text(self, others)}). {true_alarms(self).removesuffix('.')}"
+        )
 
     def on_the_others(self) -> str:
         return _others_over_groups(self)

@@ -23,7 +23,8 @@ from ..contest.verdict import SiteRange
 from ..model.description import About
 from ..read.nouns import site_noun
 from ..read.problem import Problem
-from ..scores.measures import Measure
+from ..scores.intervals import share_count
+from ..scores.measures import Measure, share_interval
 
 # %% ../../../nbs/lib/compare/report/outcome.ipynb #aebf0fea
 @dataclass(frozen=True)
@@ -75,6 +76,25 @@ class _Facts:
         "The columns that the saved model does without."
         kept = {column["name"] for column in self.about.columns}
         return [column["name"] for column in self.problem.columns if column["name"] not in kept]
+
+# %% ../../../nbs/lib/compare/report/outcome.ipynb #5b3ef83f
+def interval_text(outcome: _Facts, lines: HeldOut) -> str:
+    "The 95% interval of the share of `lines` that are right. A row's seeds are averaged."
+    rows, line = np.unique(lines.row, return_inverse=True)
+    right = np.bincount(line, lines.called == lines.y) / np.bincount(line)
+    low, high = share_interval(float(right.mean()), share_count(right, outcome.judge.unit[rows]))
+    return f"{low:.0%} to {high:.0%}"
+
+
+def true_alarms(outcome: _Facts) -> str:
+    "How many of the examples that were called a case are one, beside the share of cases."
+    is_case = outcome.held_out.y == outcome.judge.aim.case
+    if not (alarms := outcome.held_out.called == outcome.judge.aim.case).any():
+        return "It raised no alarm."
+    return (
+        f"Of its alarms, {is_case[alarms].mean():.0%} were true, where {is_case.mean():.0%} of all "
+        f"{outcome.about.inputs.noun}s were cases."
+    )
 
 # %% ../../../nbs/lib/compare/report/outcome.ipynb #2f02f5a1
 class Words(NamedTuple):

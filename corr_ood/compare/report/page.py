@@ -6,14 +6,17 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/report/page.ipynb #23734753
+import re
 from dataclasses import dataclass
 from datetime import date
 
 import jinja2
+from markupsafe import Markup, escape
 
 import corr_ood
 from ..checks.shortcuts import shortcut_note
 from .choice import verdict_text
+from .flags import as_flags
 from .outcome import Outcome, inert
 from .risks import risk_check
 from .summary import next_steps, summary
@@ -27,6 +30,19 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
 )
+
+
+def _with_flags(text: str) -> Markup:
+    html = str(escape(as_flags(text)))
+    return Markup(re.sub(r"(?<=[ (])--[a-z][a-z-]*", r"<code>\g<0></code>", html))
+
+
+def _breakable(name: str) -> Markup:
+    "A name that may break at its joints, so that a narrow cell need not break its words."
+    return Markup("<wbr>").join(re.split(r"(?<=[=_/])", name))
+
+
+_TEMPLATES.filters |= {"with_flags": _with_flags, "breakable": _breakable}
 
 
 @dataclass(frozen=True)

@@ -46,23 +46,34 @@ def _rates(lines: HeldOut, case: int | None, unit: Indices) -> _Rates:
     return _Rates(float(risk.mean()), float(np.mean(lines.y == event)), len(rows), worth)
 
 # %% ../../../nbs/lib/compare/report/risks.ipynb #38f1ec50
-def _answer(outcome: Outcome, parts: list[_Rates]) -> str:
+def _answer(outcome: Outcome, parts: list[_Rates]) -> list[str]:
     noun = outcome.noun if outcome.several else "fifth"
     among, where = f"of {counted(len(parts), noun)}", outcome.where
     if gaps := sorted(f"{100 * part.gap:4.1f}" for part in parts if part.is_off):
         sizes = " to ".join(dict.fromkeys([gaps[0].strip(), gaps[-1].strip()]))
-        verdict = "Mostly, but not always" if len(gaps) <= len(parts) / 10 else f"Not {where}"
+        mostly = len(gaps) <= len(parts) / 10
+        verdict = "Mostly, but not always" if mostly else f"Not {where}"
         cure = " Recalibrating there can correct that." * outcome.several
-        return (
-            f"{verdict}: in {len(gaps)} {among} the average risk was off by {sizes} points.{cure}"
-        )
+        until = f" {where}, until it is recalibrated there" * outcome.several
+        return [
+            f"{verdict}: in {len(gaps)} {among} the average risk was off by {sizes} points.{cure}",
+            "Its probabilities can mostly be used as risks, but not always."
+            if mostly
+            else f"Its probabilities cannot be used as risks{until}.",
+        ]
     if len(parts) < 3 or np.median([part.noise for part in parts]) > 0.1:
-        return f"We cannot tell. None {among} was clearly off, but that is little evidence."
-    return f"On average, yes: none {among} was off by much more than chance."
+        return [
+            f"We cannot tell. None {among} was clearly off, but that is little evidence.",
+            "There is too little evidence to say whether its probabilities can be used as risks.",
+        ]
+    return [
+        f"On average, yes: none {among} was off by much more than chance.",
+        "On average, its probabilities can be used as risks.",
+    ]
 
-
+# %% ../../../nbs/lib/compare/report/risks.ipynb #c0818664
 def risk_check(outcome: Outcome) -> Table:
-    "Predicted and observed rates, with the answer in words as its note."
+    "Predicted and observed rates, with the answer as its notes: in full, and as one sentence."
     table, case = outcome.held_out, outcome.judge.aim.case
     if outcome.several:
         title, codes, names = outcome.noun, table.domain, outcome.problem.domains
@@ -79,4 +90,4 @@ def risk_check(outcome: Outcome) -> Table:
         for name, part in parts.items()
     ]
     header = [title, "predicted (%)", "observed (%)", "n"]
-    return Table(header, cells, [_answer(outcome, list(parts.values()))])
+    return Table(header, cells, _answer(outcome, list(parts.values())))

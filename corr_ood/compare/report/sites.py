@@ -17,13 +17,19 @@ from ..contest.judge import Card, Row, mean_of_known
 from ..contest.verdict import SiteRange, is_ruled_out, next_site_range
 from ..read.nouns import counted
 from .choice import against
-from .outcome import Outcome, Words, some_of
+from .outcome import Outcome, Words, interval_text, some_of, true_alarms
 from ..scores.measures import MEASURES
 
 # %% ../../../nbs/lib/compare/report/sites.ipynb #e5a19774
+def _interval(outcome: Outcome, key: str) -> str:
+    table, case = outcome.held_out, outcome.judge.aim.case
+    among = {"sensitivity": table.y == case, "specificity": table.y != case}
+    return interval_text(outcome, table.take(among[key]) if key in among else table)
+
+
 def _spread(outcome: Outcome, span: SiteRange, show: str) -> str:
     if not outcome.several:
-        return ""
+        return f" The 95% interval is {_interval(outcome, show)}." if MEASURES[show].top else ""
     if span.low is None or span.high is None:
         return f" With {counted(span.sites, outcome.noun)}, we cannot tell how much that varies."
     nine = counted(10, outcome.noun).replace("10", "nine in ten", 1)
@@ -38,13 +44,21 @@ def _found(table: HeldOut, label: int | None) -> float:
     return float(np.mean(table.called[table.y == label] == label))
 
 
-def _expected(outcome: Outcome) -> str:
+def _about(outcome: Outcome, key: str, whom: str) -> str:
+    span = outcome.ranges[key]
+    spread = "" if outcome.several else f"; 95% interval {_interval(outcome, key)}"
+    if span.low is not None and span.high is not None:
+        spread = f"; range {_number(span.low, key)} to {_number(span.high, key)}"
+    return f"about {_number(span.mean, key)} of {whom} ({key}{spread})"
+
+# %% ../../../nbs/lib/compare/report/sites.ipynb #240fe5d9
+def _expected(outcome: Outcome) -> list[str]:
     ranges, classes, aim = outcome.ranges, outcome.problem.classes, outcome.judge.aim
     opening = f"{outcome.where.capitalize()}, expect it to"
     mean = {key: _number(span.mean, key) for key, span in ranges.items()}
     if not classes:
         claim = f"miss {outcome.target} by about {mean['mae']} on average."
-        return f"{opening} {claim}{_spread(outcome, ranges['mae'], 'mae')}"
+        return [f"{opening} {claim}{_spread(outcome, ranges['mae'], 'mae')}"]
     table, shares = outcome.held_out, np.bincount(outcome.held_out.y) / len(outcome.held_out.y)
     always = np.mean(
         [np.mean(site.y == shares.argmax()) for site in table.by(table.domain).values()]
@@ -52,17 +66,19 @@ def _expected(outcome: Outcome) -> str:
     right = f"right about {mean['accuracy']} of the time"
     right += f" (always answering '{classes[shares.argmax()]}' averages {always:.0%})."
     lopsided = aim.has_cutoff or shares.max() >= 0.75
-    if not lopsided or aim.case is None or not {"sensitivity", "specificity"} <= set(ranges):
-        text = f"{opening} be {right}{_spread(outcome, ranges['accuracy'], 'accuracy')}"
+    text = f"{opening} be {right}{_spread(outcome, ranges['accuracy'], 'accuracy')}"
+    if aim.case is None or not {"sensitivity", "specificity"} <= set(ranges):
         if lopsided and aim.case_is_guessed:
             found = [f"{_found(table, k):.0%} of '{classes[k]}'" for k in np.unique(table.y)]
             text += f" It found {some_of(found)}. For a sensitivity, set positive to the case."
-        return text
+        return [text]
+    clears = f"clears {_about(outcome, 'specificity', 'the others')}. {true_alarms(outcome)}"
+    if not lopsided:
+        return [text, f"It finds {_about(outcome, 'sensitivity', 'the cases')}, and {clears}"]
     text = f"{opening} find about {mean['sensitivity']} of the cases (sensitivity)."
-    text += _spread(outcome, ranges["sensitivity"], "sensitivity")
-    text += f" It clears {mean['specificity']} of the others, and is {right}"
+    text += f"{_spread(outcome, ranges['sensitivity'], 'sensitivity')} It is {right}"
     misses_most = ranges["sensitivity"].mean < 50 and not aim.has_cutoff
-    return text + " To find more cases, set sensitivity." * misses_most
+    return [text + " To find more cases, set sensitivity." * misses_most, f"It {clears}"]
 
 # %% ../../../nbs/lib/compare/report/sites.ipynb #6a1390b9
 _PLAINLY = {
@@ -201,7 +217,7 @@ class BySite(Outcome):
         return _ranges(self)
 
     def expectations(self) -> list[str]:
-        return [_expected(self), _against_constant(self)]
+        return [*_expected(self), _against_constant(self)]
 
     def on_the_others(self) -> str:
         return _others_over_sites(self)

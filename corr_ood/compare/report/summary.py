@@ -14,16 +14,18 @@ import numpy as np
 from ..model.adjusting import rows_to_label
 from ..read.nouns import counted
 from .outcome import Outcome, inert, some_of
+from .risks import risk_check
 
 # %% ../../../nbs/lib/compare/report/summary.ipynb #806a3570
 def _tested(outcome: Outcome) -> str:
     inputs = outcome.about.inputs.called(outcome.about.columns)
     text = f"The saved model predicts {outcome.target} from {inputs}. It was tested"
+    examples = counted(len(np.unique(outcome.held_out.row)), outcome.about.inputs.noun)
     if not outcome.several:
-        return f"{text} on examples that it had not been trained on."
+        return f"{text} on {examples} that it had not been trained on."
     sites = counted(len(np.unique(outcome.held_out.domain)), outcome.noun)
     others = "earlier ones" if outcome.problem.ordered else "others"
-    return f"{text} at {sites}, each time trained only on {others}."
+    return f"{text} on {examples} at {sites}, each time trained only on {others}."
 
 
 def _caveats(outcome: Outcome) -> Iterator[str]:
@@ -40,7 +42,9 @@ def _caveats(outcome: Outcome) -> Iterator[str]:
     if outcome.dropped:
         names = some_of([f"'{name}'" for name in outcome.dropped])
         yield f"It does without {names}, whose relation to {outcome.target} reverses."
-    yield from filter(None, [findings.copies.note, *findings.alarms])
+    if findings.copies.are_many:
+        yield findings.copies.note
+    yield from findings.alarms
     yield from outcome.blind_spots()
 
 
@@ -59,7 +63,8 @@ def _adapting(outcome: Outcome) -> Iterator[str]:
 
 def summary(outcome: Outcome) -> list[str]:
     "The sentences that open the report."
-    scores = *outcome.expectations(), *_adapting(outcome)
+    risks = risk_check(outcome).notes[1:] if outcome.problem.classes else []
+    scores = *outcome.expectations(), *risks, *_adapting(outcome)
     return [inert(text) for text in (_tested(outcome), *scores, *_caveats(outcome))]
 
 # %% ../../../nbs/lib/compare/report/summary.ipynb #8f114718
