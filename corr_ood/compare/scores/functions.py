@@ -127,7 +127,8 @@ def first_that_serves(trials: Iterator[Trial]) -> Trial:
 def class_forms(table: Classified, function: Function, keep_text: bool) -> Iterator[Trial]:
     "The trials that a metric of classes may need. `keep_text` keeps digits as text."
     own = _codings(table, keep_text, None)[0]
-    graded = any(needs_chances(function, *pair) for pair in [(0, 1), own[:2], own[1::-1]])
+    pairs = [[0, 1], list(own[:2]), list(own[1::-1])]
+    graded = any(needs_chances(function, *pair) for pair in pairs)
     if graded or len(table.scores) == len(table.columns):
         yield from _with_scores(table, function, keep_text)
     if not graded:
