@@ -47,7 +47,7 @@ def _caveats(outcome: Outcome) -> Iterator[str]:
     yield from findings.alarms
     yield from outcome.blind_spots()
 
-
+# %% ../../../nbs/lib/compare/report/summary.ipynb #5b80cc9e
 def _adapting(outcome: Outcome) -> Iterator[str]:
     chosen, opening = outcome.about.adaptation, f"Adapting to a {outcome.noun}'s unlabelled rows"
     if chosen and chosen.steps:
