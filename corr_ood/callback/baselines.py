@@ -42,7 +42,7 @@ class DANN(FeaturePenalty):
 
     def penalty(self) -> Tensor:
         h = self.vectors()
-        guesses = self.critic.to(h)(2 * h.detach() - h)
+        guesses = self.critic.to(h.device, h.dtype)(2 * h.detach() - h)
         numbers = self.domain_numbers(guesses.shape[1])  # 0, 1, ... for the domains met so far
         return F.cross_entropy(guesses[:, : len(self.met)], numbers.to(h.device))
 
