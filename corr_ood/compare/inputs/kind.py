@@ -27,7 +27,7 @@ from ..read.grid import Grid
 from ..read.inputs import Column
 from ..read.nouns import counted
 from ..read.problem import Problem
-from ...data.images import ImageFiles
+from ...data.streaming import ImageFiles
 from ...errors import InputError
 from ...experiment.run import Spec
 

@@ -83,7 +83,7 @@ def report_page(outcome: Outcome, methods: Table, gallery: str) -> str:
         case=None if case is None else classes[case],
         risks=risk_check(outcome) if classes else None,
         own=by_part(outcome, outcome.saved.rows, with_method=False),
-        columns=used,
+        columns=used and [*used, *outcome.about.inputs.own_columns],
         reliance=[(n, rise) for n, rise in outcome.reliance.items() if n in used and rise >= 0.005],
         shortcuts=shortcuts,
         verdict=verdict_text(outcome),
