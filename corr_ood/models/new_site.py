@@ -71,14 +71,14 @@ def reestimate_shares(
 def agree_with_neighbours(
     probabilities: Tensor,  # Of one site's examples, shape (rows, classes)
     features: Tensor,  # Of the same examples; memory grows with the square of the rows
-    alpha: float = 0.7,  # How much an example listens, from 0 to 1
+    alpha: float = 0.7,  # How much an example listens to ten neighbours, from 0 to 1
 ) -> Tensor:
     "The probabilities, smoothed over each example's nearest neighbours by cosine."
     _require_pair("agree_with_neighbours", probabilities, features, 0, None)
     rows, classes = probabilities.shape
     unit, count = F.normalize(features - features.mean(0)), min(rows // (5 * classes), 10)
     nearest = (unit @ unit.T).topk(min(count + 1, rows)).indices  # each row is its own nearest
-    new = probabilities
+    new, alpha = probabilities, alpha * count / 10
     for _ in range(15):
         new = (1 - alpha) * probabilities + alpha * new[nearest].mean(1)
     return new

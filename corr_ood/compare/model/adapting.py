@@ -18,7 +18,7 @@ from .description import About, Adaptation, AdaptStep
 from .encoding import Encoder, Indices, Matrix
 from .model import Model, Outputs, own_columns, study_inputs
 from ..read.problem import Problem
-from ...data.images import ImageFiles
+from ...data.streaming import ImageFiles
 from corr_ood.models.new_site import (
     agree_with_neighbours,
     offset_across,
@@ -51,7 +51,8 @@ def learn_adaptation(model: Model, problem: Problem, rows: Indices) -> Adaptatio
     if about.cloud_width:
         cloud = _cloud(about, own_columns(about, problem, rows)).astype(float)
         classes = (cloud[problem.y[rows] == k] for k in range(about.n_out))
-        means = [(some if len(some) >= 10 else cloud).mean(0).round(4).tolist() for some in classes]
+        pools = (some if len(np.unique(some.sum(1))) >= 10 else cloud for some in classes)
+        means = [pool.mean(0).round(4).tolist() for pool in pools]
     return Adaptation(shares=shares.tolist(), means=means)
 
 # %% ../../../nbs/lib/compare/model/adapting.ipynb #a8678953
