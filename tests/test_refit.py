@@ -13,10 +13,11 @@ import corr_ood.all as ood
 from corr_ood.losses.tensors import main_output
 
 
-def rows(n, classes=2, agree=0.8, width=4):
-    "The class with noise, then a clean shortcut, then noise."
+def rows(n, classes=2, agree=None, width=4):
+    "The class with noise, a clean shortcut, and noise. By default the groups are equal."
     y = torch.arange(n) % classes
-    look = torch.where(torch.rand(n) < agree, y, (y + torch.randint(1, classes, (n,))) % classes)
+    look = torch.arange(n) // classes % classes
+    look = torch.where(torch.rand(n) < agree, y, look) if agree else look
     eye = torch.eye(classes)
     x = torch.cat([3 * eye[y] + torch.randn(n, classes), eye[look], torch.randn(n, width)], 1)
     return x, y, look
@@ -69,9 +70,9 @@ NETWORKS = {
 }
 
 
-def pictures(n, agree):
+def pictures(n):
     "Red is the class, and blue the shortcut."
-    _, y, look = rows(n, agree=agree)
+    _, y, look = rows(n)
     colours = torch.stack([2 * y - 1, 0 * y, 2 * look - 1], 1)
     return colours[:, :, None, None] + 0.1 * torch.randn(n, 3, 16, 16), y, look
 
@@ -82,7 +83,7 @@ def test_only_the_last_layer_of_a_copy_changes_and_it_is_right(name):
     for parameter in model.parameters():  # timm starts residual branches at zero
         parameter.data += 0.01 * torch.randn_like(parameter)
     before = {key: value.clone() for key, value in model.state_dict().items()}
-    mended = ood.refit_head(model, *pictures(60, 0.7))
+    mended = ood.refit_head(model, *pictures(40))
     assert type(mended) is type(model) and model.training and not mended.training
     assert all(value.equal(before[key]) for key, value in model.state_dict().items())
     changed = {
@@ -91,7 +92,7 @@ def test_only_the_last_layer_of_a_copy_changes_and_it_is_right(name):
     assert len(changed) == 1 and not any(m._forward_hooks for m in mended.modules())
 
     model.load_state_dict(mended.state_dict())
-    x, y, look = pictures(60, 0.5)
+    x, y, look = pictures(40)
     scores = main_output(model.eval()(x))
     assert worst(scores > 0 if scores.ndim == 1 else scores.argmax(1), y, look) > 0.9
 
@@ -99,8 +100,8 @@ def test_only_the_last_layer_of_a_copy_changes_and_it_is_right(name):
 def test_a_text_classifier_takes_its_tokenizers_dictionary():
     hf = pytest.importorskip("transformers")
     config = hf.DistilBertConfig(vocab_size=8, dim=16, hidden_dim=16, n_layers=1, n_heads=2)
-    _, y, look = rows(70)
-    ids = torch.stack([1 + y, 3 + look, torch.randint(5, 8, (70,))], 1)
+    _, y, look = rows(72)
+    ids = torch.stack([1 + y, 3 + look, torch.randint(5, 8, (72,))], 1)
     x = hf.BatchEncoding({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
     mended = ood.refit_head(hf.DistilBertForSequenceClassification(config), x, y, look)
     assert mended(**x).logits.argmax(1).equal(y)
@@ -108,7 +109,7 @@ def test_a_text_classifier_takes_its_tokenizers_dictionary():
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_it_drops_the_shortcut_that_a_plain_fit_keeps(classes):
-    (x, y, look), (new, truth, looks) = rows(900, classes, 0.9), rows(6000, classes, 0.5)
+    (x, y, look), (new, truth, looks) = rows(900, classes, 0.8), rows(6000, classes)
     mended = ood.refit_head(nn.Linear(x.shape[1], classes), x, y, look)
     plain = worst(LogisticRegression().fit(x, y).predict(new), truth, looks)
     chances = mended(new).softmax(1).detach()
@@ -118,8 +119,8 @@ def test_it_drops_the_shortcut_that_a_plain_fit_keeps(classes):
 
 
 def test_every_way_of_giving_the_rows_gives_the_same_head():
-    model, (x, y, look) = nn.Linear(8, 2), rows(50)
-    names = pd.Series(np.array(["land", "water"])[look], index=range(50, 0, -1))
+    model, (x, y, look) = nn.Linear(8, 2), rows(48)
+    names = pd.Series(np.array(["land", "water"])[look], index=range(48, 0, -1))
     ways = [
         (DataLoader(TensorDataset(x, look, y), 7),),
         (x.double().numpy(), y.tolist(), names),

@@ -6,8 +6,10 @@
 __all__ = ['refit_head']
 
 # %% ../../nbs/lib/models/refit.ipynb #60b8ff71
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -64,48 +66,65 @@ def _classes(labels: NDArray[Any], count: int) -> Codes:
     return labels.astype(int)
 
 
-def _groups(y: Codes, looks: NDArray[Any], count: int) -> Codes:
+def _groups(y: Codes, look: Codes) -> Codes:
+    return np.asarray(y * (look.max() + 1) + look)
+
+
+def _check_groups(y: Codes, look: Codes, count: int) -> None:
     if scarce := np.flatnonzero(np.bincount(y, minlength=count) < 2).tolist():
         raise InputError(f"Each class needs two rows or more, but {scarce[:10]} have fewer.")
-    look, names = pd.factorize(looks)
-    groups: Codes = y * len(names) + look
-    if (present := len(set(groups))) == count and len(names) > 1:
+    if (present := len(set(zip(y, look, strict=True)))) == count and look.any():
         raise InputError("Each class has one value of attribute. Add rows that break that link.")
-    if empty := count * len(names) - present:
+    if empty := count * len(set(look)) - present:
         text = f"{empty} class-by-attribute group(s) have no rows, so the shortcut may remain."
         warnings.warn(text, stacklevel=3)
-    return groups
 
-# %% ../../nbs/lib/models/refit.ipynb #cfd6c5a7
-_DECAYS = (10, 1, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4)
+# %% ../../nbs/lib/models/refit.ipynb #d6dedebc
+def _without_attribute(x: Features, y: Codes, look: Codes, scaler: StandardScaler) -> Features:
+    z = pd.DataFrame(scaler.transform(x))
+    shifts = (z - z.groupby(y).transform("mean")).groupby(look).mean().to_numpy()
+    return np.asarray(x - z.to_numpy() @ np.linalg.pinv(shifts, 1e-6) @ shifts * scaler.scale_)
 
 
-def _stretched_loss(scores: Features, y: Codes, groups: Codes) -> tuple[float, float]:
-    "The least mean loss of the groups, and the factor on `scores` that gives it."
+def _fitted(
+    x: Features, y: Codes, look: Codes, bias: bool, l2: float, even: bool, blind: bool
+) -> Head:
+    scaler, groups = StandardScaler(with_mean=bias).fit(x), _groups(y, look)
+    x = _without_attribute(x, y, look, scaler) if blind else x
+    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+    largest = max(map(len, members))
+    size, heads = max(min(map(len, members)), 5) if even else largest, []
+    for turn in range(min(10, math.ceil(largest / size))):
+        rows = np.concatenate([np.roll(own, -turn * size)[:size] for own in members])
+        heads.append(fit_head(x[rows], y[rows], groups[rows], l2, scaler))
+    weights, biases = zip(*((head.weights, head.bias) for head in heads), strict=True)
+    return Head(heads[0].codes, np.mean(weights, 0), np.mean(biases, 0))
+
+# %% ../../nbs/lib/models/refit.ipynb #4267a52a
+def _judged(scores: Features, y: Codes, groups: Codes) -> tuple[float, float]:
+    "The worst group's loss, at the stretch of `scores` that suits all groups best; and that."
     weights, own = group_weights(groups), np.eye(scores.shape[1])[y]
-    own = own + (1 / scores.shape[1] - own) / len(y)  # no error at all must not mean certainty
+    own += (1 / scores.shape[1] - own) / len(y)  # no error at all must not mean certainty
 
-    def loss(power: float) -> float:
-        return float(-weights @ (own * log_softmax(np.exp(power) * scores, 1)).sum(1))
+    def losses(power: float) -> Features:
+        return np.asarray(-(own * log_softmax(np.exp(power) * scores, 1)).sum(1))
 
-    best = minimize_scalar(loss, bounds=(-5, 8))
-    return best.fun, float(np.exp(best.x))
+    best = minimize_scalar(lambda power: weights @ losses(power), bounds=(-5, 8))
+    sums, sizes = np.bincount(groups, losses(best.x)), np.bincount(groups)
+    return ((sums + 5 * best.fun) / (sizes + 5)).max(), float(np.exp(best.x))
 
 
-def _tuned_head(x: Features, y: Codes, groups: Codes, bias: bool) -> Head:
-    def fitted(rows: NDArray[np.bool_] | slice, l2: float) -> Head:
-        return fit_head(
-            x[rows], y[rows], groups[rows], l2, StandardScaler(with_mean=bias).fit(x[rows])
-        )
-
-    fold = np.lexsort((np.random.default_rng(0).random(len(y)), groups)).argsort() % 5
-    trials, scores = [], np.empty((len(y), y.max() + 1))
-    for l2 in _DECAYS:
+def _tuned_head(x: Features, y: Codes, look: Codes, bias: bool) -> Head:
+    order = np.lexsort((np.random.default_rng(0).random(len(y)), look, y))
+    x, y, look, fold = x[order], y[order], look[order], np.arange(len(y)) % 5
+    groups, scores, trials = _groups(y, look), np.empty((len(y), y.max() + 1)), []
+    uneven = len(set(np.unique(groups, return_counts=True)[1])) > 1
+    for way in product((1, 0.1, 0.01, 1e-3), {False, uneven}, {False, bool(look.any())}):
         for held in (fold == k for k in set(fold)):
-            scores[held] = fitted(~held, l2)(x[held])
-        trials.append((*_stretched_loss(scores, y, groups), l2))
-    _, stretch, l2 = min(trials)
-    head = fitted(slice(None), l2)
+            scores[held] = _fitted(x[~held], y[~held], look[~held], bias, *way)(x[held])
+        trials.append((*_judged(scores, y, groups), way))
+    _, stretch, way = min(trials)
+    head = _fitted(x, y, look, bias, *way)
     return Head(head.codes, stretch * head.weights, stretch * head.bias)
 
 # %% ../../nbs/lib/models/refit.ipynb #a2d8f05b
@@ -133,6 +152,6 @@ def refit_head(
     if not found:
         raise InputError("There are no rows to fit the head to.")
     features, looks, classes = map(np.concatenate, zip(*found, strict=True))
-    groups = _groups(classes, looks, count)
-    set_head(layer, _tuned_head(features, classes, groups, layer.bias is not None))
+    _check_groups(classes, look := pd.factorize(looks)[0], count)
+    set_head(layer, _tuned_head(features, classes, look, layer.bias is not None))
     return copy  # type: ignore[no-any-return]
