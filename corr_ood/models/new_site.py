@@ -45,10 +45,11 @@ def offset_along(
 ) -> Tensor:
     "The shift that brings a site's logits back to their classes' means. Subtract it."
     _require_pair("offset_along", logits, means, 1, 1)
-    total, offset = logits.sum(0), torch.zeros_like(means[0])
+    offset, trust = torch.zeros_like(means[0]), len(logits) / (len(logits) + 10)
     for _ in range(steps):
-        counts = (logits - offset).argmax(1).bincount(minlength=len(means)).to(means)
-        offset = (total - counts @ means) / (len(logits) + 10)
+        said = (logits - offset).argmax(1)
+        weights = said.bincount()[said].to(logits) ** (-1 / 3)
+        offset = trust * F.normalize(weights, p=1, dim=0) @ (logits - means[said])
     return offset
 
 # %% ../../nbs/32_new_site.ipynb #d73034b7

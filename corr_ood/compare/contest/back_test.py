@@ -104,10 +104,15 @@ def _is_safe(before: Floats, after: Floats) -> bool:
 
 def _choice(scores: _Scores, ways: Sequence[Steps], sites: Indices) -> Steps:
     "The best way that clears both hurdles at these sites, or no steps."
-    brier = {steps: scores(steps, "as is")[sites, 0] for steps in [(), *ways]}
-    for steps in sorted(ways, key=lambda steps: brier[steps].mean()):
-        pairs = ((scores((), v)[sites], scores(steps, v)[sites]) for v in get_args(_Version))
-        if _gains(brier[()], brier[steps]) and all(_is_safe(*pair) for pair in pairs):
+
+    def brier(steps: Steps, version: _Version = "as is") -> Floats:
+        return scores(steps, version)[sites, 0]
+
+    gaining = (steps for steps in ways if _gains(brier(()), brier(steps)))
+    for steps in sorted(
+        gaining, key=lambda steps: np.mean(brier(steps) + brier(steps, "one class"))
+    ):
+        if all(_is_safe(scores((), v)[sites], scores(steps, v)[sites]) for v in get_args(_Version)):
             return steps
     return ()
 

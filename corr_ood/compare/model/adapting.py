@@ -39,8 +39,9 @@ def _cloud(about: About, raw: Matrix) -> Matrix:
 
 def ways_to_adapt(about: About) -> list[Steps]:
     "What the back-test may choose from."
-    by_features: list[Steps] = [("offset",), ("neighbours",), ("offset", "neighbours")]
-    return [("shares",), *(by_features if about.cloud_width else [])]
+    offsets: list[Steps] = [("along",), ("across", "along")]
+    agreeing: list[Steps] = [(*offset, "neighbours") for offset in [(), *offsets]]
+    return [("shares",), *(offsets + agreeing if about.cloud_width else [])]
 
 # %% ../../../nbs/lib/compare/model/adapting.ipynb #db180636
 def learn_adaptation(model: Model, problem: Problem, rows: Indices) -> Adaptation:
@@ -56,10 +57,11 @@ def learn_adaptation(model: Model, problem: Problem, rows: Indices) -> Adaptatio
     return Adaptation(shares=shares.tolist(), means=means)
 
 # %% ../../../nbs/lib/compare/model/adapting.ipynb #a8678953
-def _without_offset(model: Model, raw: Matrix, means: Matrix) -> Outputs:
+def _without_offset(model: Model, raw: Matrix, means: Matrix, across: bool) -> Outputs:
     first, cloud = len(model.about.measured), _cloud(model.about, raw)
     encoder = Encoder((model.about.recipe or [])[first:])
-    cloud -= offset_across(torch.from_numpy(cloud), torch.from_numpy(means)).numpy()
+    if across:
+        cloud -= offset_across(torch.from_numpy(cloud), torch.from_numpy(means)).numpy()
     # Any measured columns stay as they are, and are typical at the classes' means.
     columns = np.vstack([raw[:, :first], np.full((len(means), first), np.nan, np.float32)])
     features = encoder.mean + np.vstack([cloud, means]) / np.where(encoder.scale, encoder.scale, 1)
@@ -84,8 +86,10 @@ def take_steps(
     answers: Outputs,  # The model's, for those inputs
 ) -> tuple[Outputs, NDArray[Any]]:
     "The adapted probabilities and predictions."
-    if "offset" in steps and isinstance(inputs, np.ndarray):
-        answers = _without_offset(model, inputs, np.array(known.means, np.float32))
+    if "along" in steps and isinstance(inputs, np.ndarray):
+        answers = _without_offset(
+            model, inputs, np.array(known.means, np.float32), "across" in steps
+        )
     if "neighbours" in steps and isinstance(inputs, np.ndarray):
         answers = _agreed(answers, _cloud(model.about, inputs))
     called = model.called(answers)
@@ -96,7 +100,7 @@ def take_steps(
 
 # %% ../../../nbs/lib/compare/model/adapting.ipynb #baf77b9c
 _DONE = {
-    "offset": "removed the site's offset",
+    "along": "removed the site's offset",
     "neighbours": "let neighbouring examples agree",
     "shares": "estimated the site's class shares",
 }
@@ -129,7 +133,10 @@ def adapted(
         warnings.warn(f"adapt changes nothing, because {obstacle}.", stacklevel=3)
         return answers, model.called(answers)
     new, called = take_steps(model, known, known.steps, inputs, answers)
-    done, changed = " and ".join(_DONE[s] for s in known.steps), called != model.called(answers)
+    done, changed = (
+        " and ".join(_DONE[s] for s in _DONE if s in known.steps),
+        called != model.called(answers),
+    )
     warnings.warn(
         f"adapt {done}, which changed {changed.sum():,} of {len(new):,} predictions.", stacklevel=3
     )

@@ -42,7 +42,7 @@ class Adjustment(Checked):
     rows: int
 
 # %% ../../../nbs/lib/compare/model/description.ipynb #1e548cdf
-AdaptStep = Literal["offset", "neighbours", "shares"]
+AdaptStep = Literal["across", "along", "neighbours", "shares"]
 
 
 class Adaptation(Checked):
@@ -59,13 +59,8 @@ class Adaptation(Checked):
         "Whether it can serve a model with so many classes and features."
         if not self.steps:
             return self.refusal is not None
-        has_means = list(map(len, self.means)) == [width] * classes
-        has_cloud = width > 0 or self.steps == ("shares",)
-        return (
-            len(self.shares) == classes > 0
-            and has_cloud
-            and (has_means or "offset" not in self.steps)
-        )
+        has_means = width > 0 and list(map(len, self.means)) == [width] * classes
+        return len(self.shares) == classes > 0 and (has_means or self.steps == ("shares",))
 
 # %% ../../../nbs/lib/compare/model/description.ipynb #fd3bd934
 class About(Checked):
