@@ -124,7 +124,8 @@ def _verdict(scores: _Scores, ways: Sequence[Steps]) -> Adaptation:
     old, new = before[:, 0].mean(), after[:, 0].mean()
     if new >= old or not (steps := _choice(scores, ways, sites)):
         return Adaptation(refusal="gain")
-    return Adaptation(steps=steps, points=(after - before)[:, 1].tolist(), brier=new / old)
+    points, briers = (after - before)[:, 1], (after[:, 0] + 1e-12) / (before[:, 0] + 1e-12)
+    return Adaptation(steps=steps, points=points.tolist(), brier=new / old, briers=briers.tolist())
 
 
 def back_test(contest: Contest, candidate: Candidate, table: HeldOut, saved: Model) -> Adaptation:

@@ -54,6 +54,7 @@ class Adaptation(Checked):
     means: list[list[float]] = []  # Each class's standardised features
     points: list[float] = []  # Of accuracy, gained at each held-out site by the others' choice
     brier: float = 1  # Their mean Brier score, as a multiple of the unadapted one
+    briers: list[float] = []  # That multiple at each of them
 
     def fits(self, classes: int, width: int) -> bool:
         "Whether it can serve a model with so many classes and features."

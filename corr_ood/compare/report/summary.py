@@ -52,11 +52,12 @@ def _adapting(outcome: Outcome) -> Iterator[str]:
     chosen, opening = outcome.about.adaptation, f"Adapting to a {outcome.noun}'s unlabelled rows"
     if chosen and chosen.steps:
         points, sites = chosen.points, counted(len(chosen.points), f"held-out {outcome.noun}")
-        yield (
-            f"{opening} changed accuracy by {np.mean(points):+.1f} points at {sites} (from "
-            f"{min(points):+.1f} to {max(points):+.1f}), and cut the Brier score by "
-            f"{1 - chosen.brier:.0%}."
-        )
+        gain = f"accuracy by {np.mean(points):+.1f} points"
+        span = f"{min(points):+.1f} to {max(points):+.1f}"
+        if not any(points):  # a cut-off keeps its calls
+            gain = f"the error of its probabilities (Brier score) by {chosen.brier - 1:+.0%}"
+            span = f"{min(chosen.briers) - 1:+.0%} to {max(chosen.briers) - 1:+.0%}"
+        yield f"{opening} changed {gain} at {sites} (from {span})."
     elif chosen and chosen.refusal == "gain":
         yield f"{opening} brought no safe gain, so adapt changes nothing."
 
