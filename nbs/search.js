@@ -35,7 +35,8 @@
     );
     const american = (word) =>
       word.replace(/(?<=...)is(?=e|ation|ing)/, "iz").replace(/(?<=...)our/, "or");
-    const stem = (word) => stemmer(american(word.toLowerCase().replace(/[-_]/g, "")));
+    const shortened = (word) => (word === "fairness" ? word : stemmer(word)); // not a fair contest's
+    const stem = (word) => shortened(american(word.toLowerCase().replace(/[-_]/g, "")));
     const index = new MiniSearch({
       fields: Object.keys(FIELDS),
       // "cut-off" is found as "cutoff", and as "cut off".
@@ -92,7 +93,7 @@
         const hits = found.map((best) => best.get(id)).filter(Boolean);
         const sum = hits.reduce((total, hit) => total + hit.score, 0);
         // Having every word counts most. Plain words ask for a guide or a chapter, more than an entry.
-        const score = hits.length ** 2 * sum * (record.entry ? 0.6 : 1);
+        const score = hits.length ** 2 * sum * (record.entry ? 0.75 : 1);
         // A public name's own entry comes first. Case tells `RVP` from `rvp`.
         const named = (record.entry === name) + (record.entry?.toLowerCase() === name.toLowerCase());
         return { record, named, score, terms: hits.flatMap((hit) => hit.terms) };

@@ -25,6 +25,25 @@ def test_a_chapter_shows_the_code_that_it_shares_unless_told_not_to():
     assert [source.splitlines()[-1] for source in shown] == ["x = 0", "x = 1"]
 
 
+def test_hidden_cells_are_shown_folded_if_the_code_on_show_needs_them():
+    cells = [
+        "#| export\nimport torch",
+        "#| hide\nimport os",
+        "#| export\ndef _half(x): return torch.div(x, 2)",
+        "#| echo: false\nsize = 4",
+        "#| exports\ndef f(os): return _half(os + size)",
+    ]
+    shown = processed(*cells)
+    assert [source.splitlines()[-1][:8] for source in shown] == [
+        "import t",
+        "def _hal",
+        "size = 4",
+        "def f(os",
+    ]
+    assert ["code-fold: true" in source for source in shown] == [True, True, True, False]
+    assert "Imports" in shown[0] and "echo" not in shown[2]
+
+
 def test_a_solution_is_folded_up_to_the_next_exercise():
     cells = ["### One", "#### Solution\nA", "#| exports\nB", "### Two", "#### Solution\nC"]
     html = BeautifulSoup(" ".join(processed(*cells)), "html.parser")

@@ -3,6 +3,8 @@
 import json
 import posixpath
 import re
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -76,6 +78,28 @@ def test_each_page_with_code_says_how_to_run_it():
     assert [n for n in runnable(ROOT) if not parsed(page_of(n)).select(".how-to-run")] == []
 
 
+def test_each_pages_code_defines_the_names_that_it_uses(tmp_path):
+    for name in PAGES:
+        code = "\n".join(block.text for block in parsed(name).select(".cell-code pre"))
+        (tmp_path / f"{name.replace('/', '-')}.py").write_text(
+            re.sub(r"(?m)^[%!].*", "", code), "utf-8"
+        )
+    assert sum(path.stat().st_size > 0 for path in tmp_path.iterdir()) > 40
+    ruff = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "F821"]
+    found = subprocess.run(
+        [*ruff, "--config", "builtins=['display']", tmp_path], capture_output=True, text=True
+    )
+    assert found.returncode == 0, found.stdout + found.stderr
+
+
+def test_a_link_to_a_notebook_says_that_it_downloads():
+    links = [
+        a for name in PAGES for a in parsed(name).select("main a[href*='.ipynb']:not(.notebook)")
+    ]
+    local = [link for link in links if not urlsplit(link["href"]).netloc]
+    assert links and [a.text for a in local if "downloads a notebook" not in a.text] == []
+
+
 def test_each_name_has_its_own_anchor():
     pages = {page_of(notebook.as_posix()) for notebook in entry_pages().values()}
     entries = [entry for name in pages for entry in parsed(name).find_all("section", "entry")]
@@ -96,6 +120,7 @@ def test_the_landing_page_offers_the_package_with_its_pip_line():
     wheel, archive = (link["href"] for link in main.select("main > p > a[download]"))
     assert wheel.endswith(".whl") and archive.endswith(".tar.gz")
     assert f'pip install "./{wheel}[images' in main.text
+    assert "Python 3.11" in main.text.partition("pip install")[0]
 
 
 def test_the_landing_pages_figures_are_those_of_each_chapters_first_table():
@@ -200,17 +225,64 @@ def test_search_finds_the_entry_first_and_shows_its_heading(page, address, query
     )
 
 
-@pytest.mark.parametrize(
-    "query, wanted",
-    [
-        ("add domains to DataLoaders", "#with_domains"),
-        ("fastai domains", "#with_domains"),
-        ("how do I choose a checkpoint", "choosing_a_checkpoint.html"),
-    ],
-)
-def test_search_finds_words_that_stand_apart(page, address, query, wanted):
-    links = search(page, address, query).evaluate_all("all => all.map((link) => link.href)")
-    assert any(wanted in link for link in links[:5]), links
+# A reader's words, and where one of the first three results must lead.
+QUERIES = {
+    "add domains to DataLoaders": "#with_domains",
+    "fastai domains": "#with_domains",
+    "how do I choose a checkpoint": "choosing_a_checkpoint.html",
+    "threshold": "#the-cut-off",
+    "cutoff": "#the-cut-off",
+    "recall": "#the-cut-off",
+    "imbalanced": "#the-cut-off",
+    "installation": "index.html",
+    "bibtex": "citing.html",
+    "fairness": "#serving-every-group",
+    "subgroup": "#serving-every-group",
+    "related work": "related_work.html",
+    "add a method": "own_runs.html",
+    "compare fairly": "own_runs.html",
+    "time series": "#splits-that-match-the-data",
+    "patient with several rows": "#splits-that-match-the-data",
+    "export to onnx": "own_images.html",
+    "resume a run": "#stopping-and-resuming",
+    "how fast is it": "speed.html",
+    "regularizers": "regularisers.html",
+    "waterbrids": "waterbirds.html",
+    "segmen": "segmentation.html",
+}
+RESULTS = """(query) => {
+  const links = [...document.querySelectorAll(".search-result-link")].map((link) => link.href);
+  return links[0] && new URL(links[0]).searchParams.get("q").split("?")[0] === query && links;
+}"""
+
+
+def test_search_answers_plain_queries(page, address):
+    search(page, address, "start")
+    missed = {}
+    for query, wanted in QUERIES.items():
+        page.fill("input.aa-Input", query)
+        links = page.wait_for_function(RESULTS, arg=query).json_value()[:3]
+        missed |= {} if any(wanted in link for link in links) else {query: links}
+    assert missed == {}
+
+
+def test_search_holds_every_section_and_shows_only_prose():
+    records = json.loads((SITE / "search.json").read_bytes())
+    addresses = {re.sub(r"\?.*#", "#", record["href"]) for record in records}
+    for name in PAGES:
+        parts = parsed(name).select("section.level3:not(.solution *)")
+        assert {f"{name}#{part['id']}" for part in parts} <= addresses
+    code = r"\\[a-zA-Z]{2,}|\\[(\[]|\bimport \w+ as |\bfrom \S+ import \w+,"
+    assert [record["href"] for record in records if re.search(code, record["text"])] == []
+
+
+def test_a_phone_lists_what_is_on_the_page(page, address):
+    page.goto(address + "guides/own_table.html")
+    page.click("details.contents summary")
+    page.click("details.contents a >> text=Audit")
+    page.wait_for_function("document.getElementById('audit').getBoundingClientRect().top < 200")
+    page.set_viewport_size({"width": 1280, "height": 700})
+    assert page.is_visible("#TOC") and page.is_hidden("details.contents")
 
 
 def start_download(page, address):
