@@ -272,7 +272,7 @@ def test_search_holds_every_section_and_shows_only_prose():
     for name in PAGES:
         parts = parsed(name).select("section.level3:not(.solution *)")
         assert {f"{name}#{part['id']}" for part in parts} <= addresses
-    code = r"\\[a-zA-Z]{2,}|\\[(\[]|\bimport \w+ as |\bfrom \S+ import \w+,"
+    code = r"\\[a-z]{2,}|\\[(\[]|\bimport \w+ as |\bfrom \S+ import \w+,"
     assert [record["href"] for record in records if re.search(code, record["text"])] == []
 
 

@@ -463,7 +463,7 @@ def test_rows_without_an_attribute_are_kept_on_request():
     [
         ("", True, "0 of 100 rows.*too few"),
         ("", False, "0 of 100 rows.*guess_attribute"),
-        ("a" * 30, True, "all of them 'a'.*two looks"),
+        ("a" * 30, True, "all of them 'a'.*two values"),
         ("a" * 30 + "b", True, "too few"),
     ],
 )

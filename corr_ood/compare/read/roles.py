@@ -145,7 +145,7 @@ def _require_looks(groups: _Named, name: str, guess: bool) -> None:
             f"probably in Downloads: move it in place of this one. If not, label some{then}."
         )
     if len(sizes) == 1:
-        fault = f"all of them '{groups.names[0]}'. It takes two looks or more"
+        fault = f"all of them '{groups.names[0]}'. It takes two values or more"
     elif sizes.sum() < FEWEST_LABELS or np.sort(sizes)[-2] < FEWEST_OF_EACH:
         fault = "which is too few. "
         fault += f"It takes {FEWEST_LABELS}, with {FEWEST_OF_EACH} or more of each of two values"

@@ -59,7 +59,7 @@ def _adapting(outcome: Outcome) -> Iterator[str]:
             span = f"{min(chosen.briers) - 1:+.0%} to {max(chosen.briers) - 1:+.0%}"
         yield f"{opening} changed {gain} at {sites} (from {span})."
     elif chosen and chosen.refusal == "gain":
-        yield f"{opening} brought no safe gain, so adapt changes nothing."
+        yield f"{opening} brought no safe gain, so the model does not adapt."
 
 
 def summary(outcome: Outcome) -> list[str]:
