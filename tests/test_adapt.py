@@ -16,12 +16,13 @@ WIDTH = 64
 pytestmark = pytest.mark.filterwarnings("ignore:.*unlike those seen in training")
 
 
-def embeddings(seed, n=200, share=0.5, offset=0.6):
-    "Two classes that lie apart in every feature, at a site with an offset of its own."
-    rng = np.random.default_rng(seed)
-    level = offset * rng.normal(size=WIDTH) + 0.3 * offset * (-1) ** seed
-    y = 1 * (rng.random(n) < share)
-    return np.float32(rng.normal(0.5 * y[:, None] + level, size=(n, WIDTH))), y
+def embeddings(seed, n=200, share=0.5):
+    "Eight features tell the class everywhere. Four more, as a flood's words do, only at this site."
+    rng, own = np.random.default_rng(seed), 8 + 4 * (seed if seed < 4 else 4 + seed % 10)
+    level, y = 0.1 * rng.normal(size=WIDTH), 1 * (rng.random(n) < share)
+    apart = np.r_[[0.5] * 8, np.zeros(WIDTH - 8)]
+    apart[own : own + 4] = 1.5
+    return np.float32(rng.normal(level + (2 * y[:, None] - 1) * apart)), y
 
 
 def study_of(folder, sites=4, **options):
@@ -115,6 +116,7 @@ def test_new_shares_mend_the_risks_and_keep_the_cutoffs_calls(rates_differ):
     assert "class shares" in said and before.p_1.mean() > 0.3
     assert np.mean((after.p_1 - new.ill) ** 2) < 0.6 * np.mean((before.p_1 - new.ill) ** 2)
     assert after.prediction.equals(before.prediction)
+    assert "(Brier score) by -" in (rates_differ / "report.html").read_text(encoding="utf-8")
 
 
 def test_shares_are_not_kept_where_instruments_differ(tmp_path):
@@ -142,5 +144,7 @@ def test_unfamiliar_rows_of_a_table(rates_differ, tmp_path, capsys):
 def test_unfamiliar_embeddings(study):
     ordinary = np.vstack([embeddings(seed, 1000)[0][200:] for seed in range(4)])
     assert ood.predict(study.folder, ordinary, unfamiliar=True).unfamiliar.mean() <= 0.02
-    flagged = ood.predict(study.folder, embeddings(40)[0], unfamiliar=True).unfamiliar
+    flagged = ood.predict(
+        study.folder, ordinary[:200] + 2 * (-1) ** np.arange(WIDTH), unfamiliar=True
+    ).unfamiliar
     assert flagged.mean() > 0.95
