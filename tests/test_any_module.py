@@ -87,7 +87,7 @@ def test_a_subclass_may_use_the_name_and_a_scripted_model():
 
 
 def test_features_that_cannot_learn_are_reported():
-    with pytest.warns(UserWarning, match="no gradient"):
+    with pytest.raises(ood.InputError, match="no gradient"):
         step(nn.Linear(4, 3), F.cross_entropy, (X, Y), SmallFeatures())
 
 

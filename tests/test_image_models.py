@@ -118,7 +118,9 @@ def test_a_cutoff_is_told_of(photos):
 def test_risks_that_were_fitted_for_an_attribute_are_inside(photos):
     files = sorted(photos.glob("*/*.png"))
     table = pd.DataFrame({"file": list(map(str, files)), "class": [f.parent.name for f in files]})
-    quick = dict(model="scratch", size=SIZE, steps=2, methods=["erm"], seeds=1, workers=1, quiet=True)
+    quick = dict(
+        model="scratch", size=SIZE, steps=2, methods=["erm"], seeds=1, workers=1, quiet=True
+    )
     ood.compare(table, "study", attribute=np.arange(30) % 2, **quick)
     answers = ood.predict("study", photos)
     with pytest.warns(UserWarning, match="weighted by"):

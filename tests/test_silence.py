@@ -5,8 +5,10 @@ from functools import partial
 
 import pytest
 import torch
+from fastai.callback import schedule  # noqa: F401  (it adds fine_tune)
 from fastai.callback.core import Callback, CancelStepException
 from fastai.callback.tracker import EarlyStoppingCallback, SaveModelCallback
+from fastai.torch_core import params
 from learners import close, learner, step, weights
 from torch import nn
 
@@ -57,10 +59,21 @@ def test_what_cannot_work_is_refused(methods, batch, message):
         step(NET, LOSS, batch, *methods)
 
 
-def test_a_frozen_layer_is_reported():
+def test_a_frozen_layer_is_refused():
     model = nn.Sequential(nn.Linear(4, 4).requires_grad_(False), NET)
-    with pytest.warns(UserWarning, match="frozen"):
+    with pytest.raises(ood.InputError, match="frozen"):
         fit(ood.CorrelationPenalty(), model=model)
+
+
+def test_fine_tune_may_begin_frozen_since_it_unfreezes():
+    def tuned(*cbs):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 3))
+        learn = learner(model, LOSS, [(X, Y)] * 2, cbs, splitter=lambda m: [params(x) for x in m])
+        learn.fine_tune(1, 0.1)
+        return model[0].weight
+
+    assert not torch.allclose(tuned(ood.CorrelationPenalty(10)), tuned())
 
 
 def test_an_attack_without_a_gradient_is_reported():

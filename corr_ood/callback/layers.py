@@ -6,7 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/lib/callback/layers.ipynb #da08792b
-import warnings
+import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -86,13 +86,26 @@ def _read_uncompiled(learn: Learner, hook: Callable[[nn.Module], _Reader]) -> li
     return reader.values
 
 # %% ../../nbs/lib/callback/layers.ipynb #0e3651ed
+def _will_unfreeze() -> bool:
+    return any(
+        (frame.f_globals.get("__name__"), frame.f_code.co_name)
+        == ("fastai.callback.schedule", "fine_tune")
+        and frame.f_locals["self"].opt.frozen_idx
+        for frame, _ in traceback.walk_stack(None)
+    )
+
+
 def _cannot_act(method: str, layer: nn.Module) -> None:
     if any(p.requires_grad for p in layer.parameters()):
         raise InputError(
             f"The layer that {method} reads runs without gradients. If that is "
             "activation checkpointing, pass use_reentrant=False to `checkpoint`."
         )
-    warnings.warn("The penalised layer is frozen, so the penalty has no effect.", stacklevel=2)
+    if not _will_unfreeze():
+        raise InputError(
+            f"The layer that {method} reads is frozen, so it would have no effect. Unfreeze the "
+            "model, name a layer that trains, or give the callback only to the fits after that."
+        )
 
 
 def _values(method: str, reader: _Reader | None, model: nn.Module) -> list[Tensor]:
@@ -102,11 +115,11 @@ def _values(method: str, reader: _Reader | None, model: nn.Module) -> list[Tenso
 
 
 def _no_features(method: str) -> None:
-    warnings.warn(
-        f"The features that {method} reads have no gradient, so a penalty on them has no effect. "
-        "The model is frozen up to its last layer, or has no other.",
-        stacklevel=2,
-    )
+    if not _will_unfreeze():
+        raise InputError(
+            f"The features that {method} reads have no gradient, so it would have no effect. The "
+            "model is frozen up to its last layer, or has no other: train a layer before that."
+        )
 
 # %% ../../nbs/lib/callback/layers.ipynb #2243e098
 class LayerWatch:
