@@ -61,6 +61,7 @@ website:
           - guides/audit.ipynb
           - guides/public_tables.ipynb
           - guides/own_images.ipynb
+          - guides/own_text.ipynb
           - guides/files.ipynb
       - section: Your training
         contents:
