@@ -298,8 +298,10 @@ def test_a_label_changed_in_the_file_beats_the_browsers(opened):
     page.keyboard.type("12" * 5)
     save(page)
     file = Path("study/to_label.csv")
-    file.write_bytes(file.read_bytes().replace(b"water", b"sand", 1))
+    edited = file.read_bytes().replace(b"water", b"sand", 1).replace(b"water", b"WATER.", 1)
+    file.write_bytes(edited.replace(b"attribute", b"Attribute", 1))
     offer(problem)
+    file.write_bytes(edited)  # the header that `save` reads
     assert save(opened())[:10] == ["sand", "land", *["water", "land"] * 4]
 
 

@@ -73,7 +73,7 @@ def _labels_in(file: Path) -> dict[str, str] | None:
     if not file.exists():
         return {}
     try:
-        table = read_table(file, ["image", "attribute"])
+        table = read_table(file, ["image", "attribute"]).rename(columns=name_key)
         return dict(zip(table["image"], table["attribute"], strict=True))
     except (InputError, KeyError):
         return None
@@ -110,7 +110,7 @@ def _updated(
     header, *rows = new["table"]
     if not any(listed.values()):
         return {file: _csv(new["table"])}
-    is_same = sorted(last.get("table", new["table"])) == sorted(new["table"])
+    is_same = sorted(last.get("table") or [header, *rows]) == sorted(new["table"])
     if is_same and set(listed) <= {row[0] for row in rows}:
         return {}
     labels = [new["labels"].get(picture, "") for picture in new["checksums"]]

@@ -53,6 +53,7 @@ function change(edit) {
 }
 
 const nameOf = (look) => work.looks[look]?.trim() ?? "";
+const asRead = (name) => name.toLowerCase().replace(/\s+/g, " ").replace(/\.+$/, ""); // by `compare`
 
 // A label that is new in the file is newer than this browser's answer.
 function takeFromFile() {
@@ -60,8 +61,10 @@ function takeFromFile() {
     if (work.filed[picture] === name) continue;
     const isFree = (look) => !nameOf(look) && !work.answers.some((answer) => answer[1] === look);
     const places = [...work.looks.keys()];
-    const look = places.find((i) => nameOf(i) === name) ?? places.find(isFree) ?? places.length;
-    work.looks[look] = work.filed[picture] = name;
+    const same = places.find((look) => asRead(nameOf(look)) === asRead(name));
+    const look = same ?? places.find(isFree) ?? places.length;
+    work.looks[look] ||= name;
+    work.filed[picture] = name;
     work.fixed = work.answers.push([picture, look]);
   }
 }
@@ -77,7 +80,7 @@ const labels = () => looksByRow().filter(Number.isInteger);
 // Why `compare` could not read the looks as they are named, if it could not.
 function fault() {
   const names = work.looks.map((_, look) => nameOf(look)).filter(Boolean);
-  const keys = names.map((name) => name.toLowerCase().replace(/\s+/g, " ").replace(/\.+$/, ""));
+  const keys = names.map(asRead);
   const gap = keys.findIndex((key) => given.gaps.includes(key));
   if (gap >= 0) return `"${names[gap]}" would be read as an empty cell. Choose another name.`;
   if (new Set(keys).size < keys.length) return "Two values have the same name.";
