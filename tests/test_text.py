@@ -105,7 +105,8 @@ def study(encoder, tmp_path_factory):
 def test_text_is_found_unasked_and_the_summary_says_what_happened(study):
     said = " ".join(study.summary)
     assert "from the text in 'review'" in said and "1 of 240 texts were cut short" in said
-    assert "2 rows are the same as another, such as row 8 (source shop) and row 9" in said
+    page = (study.folder / "report.html").read_text("utf-8")
+    assert "2 rows are the same as another, such as row 8 (source shop) and row 9" in page
     assert study.ranges["accuracy"].mean > 85
     assert len(pd.read_csv(study.folder / "held_out.csv")) == 240
 

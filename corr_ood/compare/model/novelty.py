@@ -67,12 +67,13 @@ class Likeness(Summary):
     cloud: _Cloud
     near: float
     far: float
+    edge: float | None = None  # In place of `far`, for a share; before version 4 they were one
     unlike: Shares  # One band
 
-    def strangers(self, x: NDArray[np.float32]) -> Members:
+    def strangers(self, x: NDArray[np.float32], far: float | None = None) -> Members:
         "The band of examples that are unlike those in training, or have gaps."
         distance = self.cloud.distances(x)
-        return ~((distance >= self.near) & (distance <= self.far))[None]
+        return ~((distance >= self.near) & (distance <= (far or self.far)))[None]
 
 
 def likeness_of(x: NDArray[np.float32], site: Classes, unit: Classes) -> Likeness:
@@ -82,8 +83,9 @@ def likeness_of(x: NDArray[np.float32], site: Classes, unit: Classes) -> Likenes
         distance[fold] = _cloud(x[others], unit[others]).distances(x[fold])
     beyond = np.clip(0.02 - 2 * (0.02 / len(np.unique(unit))) ** 0.5, 0, 0.01)
     near, far = distance.min() / 2, np.quantile(distance, 1 - beyond, method="higher")
-    unlike = shares_of((distance >= far)[None], site)
-    return Likeness(cloud=_cloud(x[sample], unit[sample]), near=near, far=far, unlike=unlike)
+    cloud, edge = _cloud(x[sample], unit[sample]), np.quantile(distance, 0.99, method="higher")
+    unlike = shares_of((distance >= edge)[None], site)
+    return Likeness(cloud=cloud, near=near, far=far, edge=edge, unlike=unlike)
 
 # %% ../../../nbs/lib/compare/model/novelty.ipynb #1971fece
 def beyond_range(raw: NDArray[np.float32], recipe: Sequence[Step]) -> Floats:

@@ -286,7 +286,7 @@ def _column_findings(
 
 
 def _strangers(known: Likeness, vectors: Matrix, noun: str, test: Test) -> Finding | None:
-    if not (found := test.crowded(known.unlike, known.strangers(vectors), _MARGIN)):
+    if not (found := test.crowded(known.unlike, known.strangers(vectors, known.edge), _MARGIN)):
         return None
     text = (
         f"{_percent(found.share)} of the new {noun}s are unlike those seen in training, where "
