@@ -42,6 +42,8 @@ assert not {{"torch", "fastai"}} & set(sys.modules)
 
 def test_the_demo_shortened(cli, tmp_path, monkeypatch):
     runs = [replace(r, steps=2, data=r.data.replace(repeats=1)) for r in demo.demo_runs()]
+    rvp, l2 = runs[-1].methods  # a run that ends within its warm-up has no row
+    runs[-1] = replace(runs[-1], methods=[rvp.replace(lam=rvp.options["lam"].replace(steps=1)), l2])
     monkeypatch.setattr(demo, "demo_runs", lambda seed: runs)
     status, out, err = cli("demo", "--out", tmp_path, "--json")
     rows = json.loads(out)

@@ -73,6 +73,7 @@ def _plain_resnet_step(depth: int, device: str) -> Callable[[], None]:
     from corr_ood.bench.parts import class_loop
 
     model = resnet(depth=depth, head_norm=True).to(device)
+    assert isinstance(model, nn.Sequential)
     for parent in list(model.modules()):
         for name, layer in parent.named_children():
             if isinstance(layer, nn.LeakyReLU):

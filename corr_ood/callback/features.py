@@ -57,11 +57,6 @@ class FeaturePenalty(PenaltyCallback):
 
 # %% ../../nbs/lib/callback/features.ipynb #86a518fc
 def _checked(method: str, features: Tensor, domain: Tensor) -> Tensor:
-    if not features.requires_grad:
-        raise InputError(
-            f"{method} changes the input of the model's last layer, and nothing before that layer "
-            "is trained. Give the model a hidden layer, or unfreeze one."
-        )
     if len(features) != len(domain):
         raise InputError(
             f"{method} needs the last layer's input to have the batch's {len(domain)} rows as its "

@@ -117,8 +117,8 @@ def _values(method: str, reader: _Reader | None, model: nn.Module) -> list[Tenso
 def _no_features(method: str) -> None:
     if not _will_unfreeze():
         raise InputError(
-            f"The features that {method} reads have no gradient, so it would have no effect. The "
-            "model is frozen up to its last layer, or has no other: train a layer before that."
+            f"The features that {method} reads have no gradient, so it would have no effect. "
+            "Give the model a hidden layer, or unfreeze one."
         )
 
 # %% ../../nbs/lib/callback/layers.ipynb #2243e098
