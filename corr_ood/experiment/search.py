@@ -140,8 +140,7 @@ def _helper_folds(base: Run, fold: Sequence[str]) -> list[Sequence[str]]:
 def contest(
     base: Run,  # The control, and what every method is added to
     methods: Mapping[Spec | str | Callable[..., object], Ranges],  # Each with its arguments' ranges
-    shared: Ranges
-    | None = None,  # Ranges for all, by their paths in `base`, such as "optimizer.lr"
+    shared: Ranges | None = None,  # For all, by their paths in `base`, such as "optimizer.lr"
     trials: int = 20,  # For every method, and for the control
     seeds: int = 3,  # Every trial is run with the seeds from 0 up
     held_out: Sequence[str] | None = None,  # Domains to hold out in turn; by default as `base` does

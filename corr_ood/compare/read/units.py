@@ -139,7 +139,8 @@ def find_unit(
     found = [name for name in found if _NAMES_A_PERSON.fullmatch(_words(name))] or found
     if not found:
         sample = _sample(grid)
-        found = [name for name in sample if name in free and _fixes_most(name, sample)]
+        whole = [name for name in sample if name in free and not _has_fractions(free[name])]
+        found = [name for name in whole if _fixes_most(name, sample)]
     if not found:
         return None
     coded = {name: unit_codes(free[name], missing)[0] for name in found}
