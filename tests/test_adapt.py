@@ -3,10 +3,12 @@
 import json
 import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import corr_ood.all as ood
 from corr_ood.cli import main
@@ -148,3 +150,15 @@ def test_unfamiliar_embeddings(study):
         study.folder, ordinary[:200] + 2 * (-1) ** np.arange(WIDTH), unfamiliar=True
     ).unfamiliar
     assert flagged.mean() > 0.95
+
+
+def test_models_of_earlier_releases(tmp_path):
+    released = Path(__file__).with_name("released")
+    old, rows = released / "format-2/model", pd.DataFrame({"dose": [1.0] * 60, "ward": "a"})
+    table, said = adapted(old, rows)
+    assert "Run compare again" in said and len(table) == 60
+    with pytest.raises(ood.InputError, match="Run compare again"):
+        ood.predict(old, rows, unfamiliar=True)
+    shutil.unpack_archive(released / "format-3/kinds.zip", tmp_path)
+    red = [Image.new("RGB", (8, 8), (250, i, 0)) for i in range(3)]
+    assert ood.predict(tmp_path / "images", red, unfamiliar=True).unfamiliar.all()

@@ -34,14 +34,15 @@ def offset_across(
     _require_pair("offset_across", features, means, None, 1)
     middle = means.mean(0)
     apart, shift = means - middle, (features - middle).sum(0) / (len(features) + 10)
-    return shift - shift @ torch.linalg.pinv(apart, rtol=1e-4) @ apart
+    projection: Tensor = shift @ torch.linalg.pinv(apart, rtol=1e-4) @ apart
+    return shift - projection
 
 # %% ../../nbs/32_new_site.ipynb #916aa19a
 @full_precision
 def offset_along(
     logits: Tensor,  # Of one site's examples, shape (rows, classes)
     means: Tensor,  # The logits of each class's mean in training, shape (classes, classes)
-    steps: int = 50,  # Of predicting and shifting
+    steps: int = 50,  # The most rounds of predicting and shifting
 ) -> Tensor:
     "The shift that brings a site's logits back to their classes' means. Subtract it."
     _require_pair("offset_along", logits, means, 1, 1)
@@ -49,7 +50,9 @@ def offset_along(
     for _ in range(steps):
         said = (logits - offset).argmax(1)
         weights = said.bincount()[said].to(logits) ** (-1 / 3)
-        offset = trust * F.normalize(weights, p=1, dim=0) @ (logits - means[said])
+        last, offset = offset, trust * F.normalize(weights, p=1, dim=0) @ (logits - means[said])
+        if offset.equal(last):
+            break
     return offset
 
 # %% ../../nbs/32_new_site.ipynb #d73034b7

@@ -106,7 +106,7 @@ def _choice(scores: _Scores, ways: Sequence[Steps], sites: Indices) -> Steps:
     "The best way that clears both hurdles at these sites, or no steps."
 
     def brier(steps: Steps, version: _Version = "as is") -> Floats:
-        return scores(steps, version)[sites, 0]
+        return np.asarray(scores(steps, version)[sites, 0])
 
     gaining = (steps for steps in ways if _gains(brier(()), brier(steps)))
     for steps in sorted(

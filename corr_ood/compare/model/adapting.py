@@ -31,10 +31,13 @@ Steps = tuple[AdaptStep, ...]
 FEWEST_TOGETHER = 50  # The smallest site that the back-test tries
 
 
-def _cloud(about: About, raw: Matrix) -> Matrix:
-    "The features, standardised as the model has them."
-    first = len(about.measured)
-    return Encoder((about.recipe or [])[first:])(raw[:, first:], np.arange(len(raw)))
+class _Cloud:
+    "Some rows' features, standardised as the model has them."
+
+    def __init__(self, about: About, raw: Matrix) -> None:
+        self.columns, features = np.hsplit(raw, [first := len(about.measured)])
+        self.encoder = Encoder((about.recipe or [])[first:])
+        self.x = self.encoder(features, np.arange(len(raw)))
 
 
 def ways_to_adapt(about: About) -> list[Steps]:
@@ -50,23 +53,22 @@ def learn_adaptation(model: Model, problem: Problem, rows: Indices) -> Adaptatio
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:most])
     shares, means = model.predict(study_inputs(about, problem, rows)).mean(0).clip(1e-6), []
     if about.cloud_width:
-        cloud = _cloud(about, own_columns(about, problem, rows)).astype(float)
+        cloud = _Cloud(about, own_columns(about, problem, rows)).x.astype(float)
         classes = (cloud[problem.y[rows] == k] for k in range(about.n_out))
         pools = (some if len(np.unique(some.sum(1))) >= 10 else cloud for some in classes)
         means = [pool.mean(0).round(4).tolist() for pool in pools]
     return Adaptation(shares=shares.tolist(), means=means)
 
 # %% ../../../nbs/lib/compare/model/adapting.ipynb #a8678953
-def _without_offset(model: Model, raw: Matrix, means: Matrix, across: bool) -> Outputs:
-    first, cloud = len(model.about.measured), _cloud(model.about, raw)
-    encoder = Encoder((model.about.recipe or [])[first:])
+def _without_offset(model: Model, cloud: _Cloud, means: Matrix, across: bool) -> Outputs:
+    x, encoder = cloud.x, cloud.encoder
     if across:
-        cloud -= offset_across(torch.from_numpy(cloud), torch.from_numpy(means)).numpy()
+        x = x - offset_across(torch.from_numpy(x), torch.from_numpy(means)).numpy()
     # Any measured columns stay as they are, and are typical at the classes' means.
-    columns = np.vstack([raw[:, :first], np.full((len(means), first), np.nan, np.float32)])
-    features = encoder.mean + np.vstack([cloud, means]) / np.where(encoder.scale, encoder.scale, 1)
+    columns = np.pad(cloud.columns, ((0, len(means)), (0, 0)), constant_values=np.nan)
+    features = encoder.mean + np.vstack([x, means]) / np.where(encoder.scale, encoder.scale, 1)
     scores = np.log(model.predict(np.hstack([columns, features])).clip(1e-30))
-    logits, at_means = torch.from_numpy(scores).split([len(raw), len(means)])
+    logits, at_means = torch.from_numpy(scores).split([len(x), len(means)])
     return np.asarray(softmax((logits - offset_along(logits, at_means)).numpy(), 1))
 
 
@@ -86,12 +88,12 @@ def take_steps(
     answers: Outputs,  # The model's, for those inputs
 ) -> tuple[Outputs, NDArray[Any]]:
     "The adapted probabilities and predictions."
-    if "along" in steps and isinstance(inputs, np.ndarray):
-        answers = _without_offset(
-            model, inputs, np.array(known.means, np.float32), "across" in steps
-        )
-    if "neighbours" in steps and isinstance(inputs, np.ndarray):
-        answers = _agreed(answers, _cloud(model.about, inputs))
+    if {"along", "neighbours"} & set(steps) and isinstance(inputs, np.ndarray):
+        cloud, means = _Cloud(model.about, inputs), np.array(known.means, np.float32)
+        if "along" in steps:
+            answers = _without_offset(model, cloud, means, "across" in steps)
+        if "neighbours" in steps:
+            answers = _agreed(answers, cloud.x)
     called = model.called(answers)
     if "shares" in steps:
         shares = torch.tensor(known.shares, dtype=torch.float64)
