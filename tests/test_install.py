@@ -11,6 +11,8 @@ from dataclasses import replace
 from corr_ood import cli
 from corr_ood.papers import demo
 runs = [replace(run, steps=2, data=run.data.replace(repeats=1)) for run in demo.demo_runs()]
+rvp, l2 = runs[-1].methods  # a run that ends within its warm-up has no row
+runs[-1] = replace(runs[-1], methods=[rvp.replace(lam=rvp.options["lam"].replace(steps=1)), l2])
 demo.demo_runs = lambda seed: runs
 raise SystemExit(cli.main(["demo", "--json"]))
 """
