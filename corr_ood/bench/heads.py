@@ -23,9 +23,9 @@ from ..callback.risk import ERM
 from ..data.batches import BalancedLoader, OrderedLoader
 from ..data.core import Domains, Split
 from ..experiment.assemble import build_model, load_run_data
+from ..experiment.parts import evaluate
 from ..experiment.run import Run, Spec
 from ..experiment.sweep import sweep
-from ..experiment.tracking import score_domains
 from ..papers.pacs import PACS
 
 # %% ../../nbs/lib/bench/heads.ipynb #0b33d194
@@ -47,7 +47,13 @@ class _AsInARun(Callback):
     "Follows a run's learning-rate schedule, and scores when it would."
 
     def __init__(self, run: Run, domains: Domains, trained: list[str]) -> None:
-        self.plan, self.scored = run, (domains, trained)
+        self.plan = run
+        self.scored = {
+            (domain, name): split
+            for domain, splits in domains.items()
+            for name, split in splits.items()
+            if domain not in trained or name != "train"
+        }
         self.factor = run.lr_schedule.build() if isinstance(run.lr_schedule, Spec) else lambda _: 1
 
     def before_batch(self) -> None:
@@ -55,7 +61,7 @@ class _AsInARun(Callback):
 
     def after_batch(self) -> None:
         if (self.iter + 1) % (self.plan.eval_every or 1) == 0:
-            self.latest_scores = score_domains(self.learn, self.plan, *self.scored)
+            self.latest_scores = {key: evaluate(self.model, s) for key, s in self.scored.items()}
 
 # %% ../../nbs/lib/bench/heads.ipynb #14903bea
 def _one_after_another(runs: Sequence[Run], our_loader: bool, device: str) -> list[float]:
@@ -74,7 +80,7 @@ def _one_after_another(runs: Sequence[Run], our_loader: bool, device: str) -> li
         follower = _AsInARun(run, domains, facts["train_domains"])
         methods = [method.build() for method in run.methods] or [ERM(pooled=True)]
         stock_learner(dls, model, [*methods, follower], run.optimizer.build(model=model)).fit(1)
-        accuracies.append(follower.latest_scores[run.held_out[0]]["train"]["accuracy"] or 0.0)
+        accuracies.append(follower.latest_scores[run.held_out[0], "train"]["accuracy"] or 0.0)
     return accuracies
 
 
