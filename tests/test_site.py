@@ -242,7 +242,7 @@ QUERIES = {
     "add a method": "own_runs.html",
     "compare fairly": "own_runs.html",
     "time series": "#splits-that-match-the-data",
-    "patient with several rows": "#splits-that-match-the-data",
+    "patient with several rows": "#several-rows-a-patient",
     "export to onnx": "own_images.html",
     "resume a run": "#stopping-and-resuming",
     "how fast is it": "speed.html",
