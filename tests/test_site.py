@@ -117,15 +117,17 @@ def test_every_solution_is_folded_and_nothing_after_it():
 
 def test_the_landing_page_offers_the_package_with_its_pip_line():
     main = parsed("index.html").main
-    wheel, archive = (link["href"] for link in main.select("main > p > a[download]"))
+    wheel, archive = (link["href"] for link in main.select("#install > p > a[download]"))
     assert wheel.endswith(".whl") and archive.endswith(".tar.gz")
     assert f'pip install "./{wheel}[images' in main.text
     assert "Python 3.11" in main.text.partition("pip install")[0]
 
 
 def test_the_landing_pages_figures_are_those_of_each_chapters_first_table():
-    def first_scores(page):
-        cells = parsed(page).select_one(".cell-output-display table").find_all("td")
+    def first_scores(link):
+        page, _, section = link.partition("#")
+        part = parsed(page).find(id=section) if section else parsed(page)
+        cells = part.select_one(".cell-output-display table").find_all("td")
         return {cell.text.partition("±")[0].strip() for cell in cells}
 
     rows = parsed("index.html").main.table.select("tbody tr")
