@@ -16,10 +16,9 @@ from .core import MethodCallback
 from .domains import batch_domain, refuse_mixup
 from .drawn import TrainingRows, training_rows
 from .loss_facts import LossFacts
-from .nested import Nested, map_tensors
 from .offsets import blind_logits, with_offsets, yes_or_no
 from ..errors import InputError
-from ..losses.tensors import main_output, send_ids, widened
+from ..losses.tensors import Nested, main_output, map_tensors, send_ids, widened
 
 # %% ../../nbs/lib/callback/adjust.ipynb #c1c5e959
 def _votes(y: Tensor, output: Tensor, facts: LossFacts) -> Tensor:

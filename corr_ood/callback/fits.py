@@ -16,15 +16,21 @@ from fastai.torch_core import find_bs
 
 from .column import TermColumn
 from .saving import SavedState, go_on_from
-from .warmup import forget_best, model_choosers, warming_up
+from .schedule import warming_up
 
 # %% ../../nbs/lib/callback/fits.ipynb #8f6733d1
+def model_choosers(learn: Learner) -> list[Callback]:
+    "The callbacks that save or stop at the best value of a monitor."
+    trackers = [cb for cb in learn.cbs if {"monitor", "comp", "best"} <= vars(cb).keys()]
+    return [cb for cb in trackers if "min_lr" not in vars(cb)]
+
+
 def _discount_warm_epoch(method: Callback) -> None:
     learn, step = method.learn, method.steps_done
     if not (choosers := model_choosers(learn)):
         return
     for chooser in choosers if method.warm_epoch else ():
-        forget_best(chooser)
+        chooser.best = math.inf if chooser.comp(0, 1) else -math.inf  # any score beats it
     last_step = step + (learn.n_epoch - learn.epoch) * len(learn.dl) - 1
     method.warm_epoch = warming_up(method.schedule, step, last_step)
 

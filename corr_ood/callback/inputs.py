@@ -19,10 +19,10 @@ from torch import Tensor, nn
 
 from .domains import inner_loader, take_domain
 from .loss_facts import LossFacts
-from .nested import Nested, map_tensors, tensors_in
 from .processes import local_model
 from ..errors import InputError
 from ..losses.perturb import pgd_attack
+from ..losses.tensors import Nested, map_tensors, tensors_in
 
 # %% ../../nbs/lib/callback/inputs.ipynb #573ce895
 Stats: TypeAlias = tuple[Sequence[float] | Tensor | float, Sequence[float] | Tensor | float]

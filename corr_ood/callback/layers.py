@@ -16,9 +16,8 @@ from fastai.learner import Learner
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
-from .nested import Nested, tensors_in
 from ..errors import InputError
-from ..losses.tensors import main_output, widened
+from ..losses.tensors import Nested, main_output, tensors_in, widened
 from ..models.tools import first_layer, wrappers
 
 # %% ../../nbs/lib/callback/layers.ipynb #17705999

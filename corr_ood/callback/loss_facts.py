@@ -16,9 +16,8 @@ import torch.nn.functional as F
 from fastai.losses import BaseLoss
 from torch import Tensor, nn
 
-from .nested import Nested
 from ..errors import InputError
-from ..losses.tensors import main_output, widened
+from ..losses.tensors import Nested, main_output, widened
 
 # %% ../../nbs/lib/callback/loss_facts.ipynb #d21b3b2e
 Loss: TypeAlias = Callable[..., Tensor]

@@ -18,12 +18,11 @@ from torch import Tensor
 
 from .domains import batch_domain
 from .loss_facts import LossFacts, label_weights, labelled, unreduced
-from .nested import Nested, map_tensors, tensors_in
 from .processes import Processes
 from .window import window_of
 from ..errors import InputError
 from ..losses.risk import domain_risks, variance_bias
-from ..losses.tensors import main_output, send_ids, widened
+from ..losses.tensors import Nested, main_output, map_tensors, send_ids, tensors_in, widened
 
 # %% ../../nbs/lib/callback/losses.ipynb #fbce44f1
 def _on_rows(change: Callable[[Tensor], Tensor], nested: Nested, count: int) -> Nested:

@@ -17,9 +17,8 @@ from torch import Tensor
 
 from .domains import batch_domain, inner_loader, name_id
 from .loss_facts import Loss, LossFacts, labelled
-from .nested import Nested
 from ..errors import InputError
-from ..losses.tensors import main_output
+from ..losses.tensors import Nested, main_output
 
 # %% ../../nbs/lib/callback/metrics.ipynb #dc7517b3
 def _class_axis(pred: Tensor, y: Tensor, facts: LossFacts) -> int:

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from .loss_facts import LossFacts
-from .nested import Nested, map_tensors
 from ..errors import InputError
 from ..losses.adjust import logit_adjust
-from ..losses.tensors import main_output, plain, widened
+from ..losses.tensors import Nested, main_output, map_tensors, plain, widened
 
 # %% ../../nbs/lib/callback/offsets.ipynb #5d027c1d
 def yes_or_no(output: Tensor, facts: LossFacts) -> bool:

@@ -14,13 +14,12 @@ from torch import Tensor
 from .core import PenaltyCallback, PerturbCallback
 from .inputs import Attack, Stats, TrainingModeAttack, attacked_inputs, extra_pass
 from .losses import logits_of
-from .nested import map_tensors
 from .options import MethodOptions, PerturbOptions
 from .schedule import Weight
 from ..losses.perturb import input_noise, rand_conv
 from ..losses.repaint import repaint
 from ..losses.representation import logit_pairing
-from ..losses.tensors import widened
+from ..losses.tensors import map_tensors, widened
 
 # %% ../../nbs/16_attack_callbacks.ipynb #4354dae9
 class PGD(PerturbCallback):

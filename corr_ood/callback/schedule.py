@@ -47,6 +47,15 @@ class Doubling:
     def __call__(self, step: int) -> float:
         return min(self.weight, math.ldexp(self.initial, min(step // self.every, 500)))
 
+# %% ../../nbs/lib/callback/schedule.ipynb #b289a2c1
+def warming_up(weight: Weight, step: int, last_step: int) -> bool:
+    "Is `step` part of the warm-up of `weight`, in a fit that goes on to `last_step`?"
+    if isinstance(weight, Warmup | Doubling):
+        return weight(step) < weight.weight
+    if not callable(weight) or weight(step) != weight(0):
+        return False
+    return weight(0) == 0 or weight(last_step) > weight(0)
+
 # %% ../../nbs/lib/callback/schedule.ipynb #50469f4f
 @dataclass(frozen=True)
 class Cosine:

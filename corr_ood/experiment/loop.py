@@ -19,9 +19,9 @@ from fastai.optimizer import OptimWrapper
 from torch import Tensor, nn
 
 from ..callback.core import MethodCallback
-from ..callback.nested import Nested, map_tensors
 from ..data.batches import OrderedLoader
 from ..data.core import Domains
+from ..losses.tensors import Nested, map_tensors
 from ..models.tools import evaluating
 
 # %% ../../nbs/lib/experiment/loop.ipynb #864dbbb7

@@ -12,8 +12,8 @@ from fastai.learner import Learner
 from torch import Tensor
 
 from ..callback.domains import batch_domain
+from ..callback.fits import model_choosers
 from ..callback.metrics import DomainAccuracy
-from ..callback.warmup import model_choosers
 from ..errors import InputError
 from corr_ood.experiment.rules import (
     EXTRAPOLATE_LAM,

@@ -15,11 +15,10 @@ from torch import Tensor, nn
 
 from ..callback.loss_facts import LossFacts
 from ..callback.metrics import label_shares
-from ..callback.nested import Nested
 from ..data.batches import OrderedLoader
 from ..data.core import Split
 from ..errors import InputError
-from ..losses.tensors import main_output
+from ..losses.tensors import Nested, main_output
 from ..models.tools import evaluating, first_layer
 
 # %% ../../nbs/lib/experiment/parts.ipynb #c0f9b79f

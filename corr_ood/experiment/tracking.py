@@ -15,8 +15,7 @@ import torch
 from torch import Tensor
 
 from ..callback.core import MethodCallback, PenaltyCallback
-from ..callback.schedule import Warmup
-from ..callback.warmup import warming_up
+from ..callback.schedule import Warmup, warming_up
 from ..data.batches import OrderedLoader
 from ..data.core import Domains
 from .assemble import build_learner, load_run_data

@@ -18,8 +18,7 @@ from torch import Tensor
 
 from ..callback.core import RiskCallback
 from ..callback.risk import RVP
-from ..callback.schedule import Cosine, Warmup
-from ..callback.warmup import warming_up
+from ..callback.schedule import Cosine, Warmup, warming_up
 from ..errors import InputError
 from .monitor import Extrapolate
 from .rules import Validated, extrapolate_choice, extrapolated

@@ -6,10 +6,11 @@
 __all__ = []
 
 # %% ../../nbs/lib/losses/tensors.ipynb #eba42485
+import copy
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import ParamSpec, TypeAlias
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 import torch
@@ -81,6 +82,33 @@ def require_continuous(x: Tensor, who: str) -> None:
             f"{who} changes continuous inputs, but got {x.dtype} of shape {tuple(x.shape)}. "
             "Divide byte images by 255; categories and tokens cannot be perturbed."
         )
+
+# %% ../../nbs/lib/losses/tensors.ipynb #7e337e0f
+Nested: TypeAlias = Any  # a tensor, or any container of them
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], nested: Nested) -> Nested:
+    "A copy of `nested` with `change` applied to each of its tensors, in order."
+    if isinstance(nested, Tensor):
+        return change(nested)
+    if isinstance(nested, MutableMapping):
+        changed = copy.copy(nested)
+        for key, part in nested.items():
+            changed[key] = map_tensors(change, part)
+        return changed
+    if isinstance(nested, tuple | list):
+        rebuild = getattr(type(nested), "_make", type(nested))
+        return rebuild([map_tensors(change, part) for part in nested])
+    return nested
+
+
+def tensors_in(nested: Nested) -> list[Tensor]:
+    "The tensors in `nested`, in the order that `map_tensors` visits them."
+    if isinstance(nested, MutableMapping):
+        nested = list(nested.values())
+    if isinstance(nested, tuple | list):
+        return [tensor for part in nested for tensor in tensors_in(part)]
+    return [nested] if isinstance(nested, Tensor) else []
 
 # %% ../../nbs/lib/losses/tensors.ipynb #d52cc194
 def send_ids(ids: Tensor, device: torch.device) -> Tensor:
