@@ -54,8 +54,8 @@ def _study(table: SiteTable) -> _Study:
     assert problem.raw is not None
     kind = HistGradientBoostingClassifier if table.classify else HistGradientBoostingRegressor
     trees = kind(max_iter=20, learning_rate=0.2, max_bins=32).fit(problem.raw, problem.y)
-    outputs = (trees.predict_proba if table.classify else trees.predict)(problem.raw)
-    profile = profile_of(problem.raw, problem.columns, problem.domain, outputs, unit=problem.unit)
+    called = trees.predict(problem.raw)
+    profile = profile_of(problem.raw, problem.columns, problem.domain, called, problem.unit)
     seen = known[table.site].value_counts().loc[lambda rows: rows >= 10].index
     return _Study(problem, trees, profile, rest[rest[table.site].isin(seen)])
 

@@ -12,7 +12,7 @@ from corr_ood.compare.contest.rounds import Trial
 from corr_ood.compare.contest.sites import SiteJudge
 from corr_ood.compare.model.candidate import Constant
 from corr_ood.compare.read.problem import Problem
-from corr_ood.compare.report.sites import BySite
+from corr_ood.compare.report.sites import site_ranges
 from corr_ood.compare.scores.measures import MEASURES
 
 each_repeat = pytest.mark.parametrize("visits", [1, 8])
@@ -30,6 +30,11 @@ def judged(judge, right):
     group = 0 * rows if problem.attribute is None else 2 * problem.y + problem.attribute
     table = HeldOut(rows, 0 * rows, problem.domain, group, problem.y, np.eye(2)[called], called)
     return judge.card(Constant(), Trial(table, table, [])), table
+
+
+def ranges_of(judge, card, table):
+    outcome = SimpleNamespace(problem=judge.problem, judge=judge, saved=card, held_out=table)
+    return site_ranges(outcome)
 
 
 def groups_of(people, visits):
@@ -83,12 +88,20 @@ def test_the_range_holds_at_nine_new_sites_in_ten_and_when_the_old_ones_tie(visi
 
     for _ in range(100):
         card, table = judged(judge, right(judge))
-        facts = dict.fromkeys(BySite.__dataclass_fields__) | {"judge": judge, "held_out": table}
-        span = BySite(**facts | {"decision": SimpleNamespace(saved=card)}).ranges["sensitivity"]
+        span = ranges_of(judge, card, table)["sensitivity"]
         new = 100 * right(others)[others.problem.y == 1].reshape(20, -1).mean(1)
         held.append(np.mean((span.low <= new) & (new <= span.high)))
         tied.append(np.ptp([row["sensitivity"] for row in card.rows]) <= 5)
     assert np.mean(held) >= 0.88 and np.mean(held, where=tied) >= 0.85
+
+
+def test_the_range_of_specificity_rests_on_the_few_who_are_no_case():
+    rows = np.arange(300)
+    problem = Problem(1 * (rows % 100 >= 5), rows // 100, ["no", "yes"], list("abc"))
+    judges = [SiteJudge("", problem, Aim(MEASURES["accuracy"], case), 1, rows) for case in (0, 1)]
+    as_cases, as_others = (ranges_of(judge, *judged(judge, rows >= 0)) for judge in judges)
+    assert as_others["specificity"] == as_cases["sensitivity"]
+    assert as_others["specificity"].low <= 80  # one slip among five
 
 
 @each_repeat

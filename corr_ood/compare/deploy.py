@@ -12,15 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from .model.adapting import adapted
 from .model.catalog import build_saved
 from .model.description import About
 from .model.encoding import Matrix, Scaling, far_outside
 from .model.model import Loading, answer_table, new_inputs, new_matrix
-from .model.profile import grave_findings
+from .model.novelty import beyond_range
+from .model.profile import Profile, grave_findings
 from .model.saved import read_model
-from .model.unfamiliar import unfamiliar_rows
 from .read.examples import Examples
 from .read.problem import as_list
 from .read.roles import Given
@@ -82,6 +83,27 @@ def warn_of_strange_inputs(about: About, examples: Examples) -> None:
     for text in found:
         warnings.warn(text, stacklevel=3)
 
+# %% ../../nbs/lib/compare/deploy.ipynb #501ca56b
+def _unfamiliar(
+    about: About, profile: Profile, examples: Examples, raw: Matrix
+) -> NDArray[np.bool_]:
+    "Whether each example, whose row of the model's matrix is in `raw`, is unlike training."
+    columns, surprises = raw[:, : len(about.measured)], []
+    found = beyond_range(columns, about.recipe or []) > profile.reach
+    if profile.cloud:
+        found |= profile.cloud.strangers(raw[:, len(about.measured) :])[0]
+    for column, known, values in zip(about.measured, profile.columns, columns.T, strict=True):
+        is_new = np.zeros(len(raw), bool)
+        if (new := examples.unknown.get(column["name"])) is not None:
+            is_new[new.index] = True
+        surprises.append((known.gaps.usual[0], np.isnan(values) & ~is_new))
+        surprises += [(known.lone.usual[0], is_new)] if known.lone else []
+    spent = 0.0
+    for usual, rows in sorted(surprises, key=lambda surprise: surprise[0]):
+        if (spent := spent + usual) <= 0.005:
+            found |= rows
+    return found
+
 # %% ../../nbs/lib/compare/deploy.ipynb #846a36d6
 def predict(
     model: Path | str,  # The folder that `compare` or `recalibrate` wrote, or a study's `model`
@@ -113,5 +135,5 @@ def predict(
     table = answer_table(examples.names, about.classes, called, answers)
     if unfamiliar and about.profile:
         raw = inputs if isinstance(inputs, np.ndarray) else new_matrix(about, examples, device)
-        table["unfamiliar"] = unfamiliar_rows(about, about.profile, examples, raw)
+        table["unfamiliar"] = _unfamiliar(about, about.profile, examples, raw)
     return table.set_axis(examples.index)

@@ -8,47 +8,35 @@ __all__ = ['Comparison', 'compare']
 # %% ../../nbs/lib/compare/study.ipynb #25ec511d
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .checks.shortcuts import Shortcut
+from .contest.aim import find_aim
 from .contest.back_test import back_test
-from .contest.folds import trees_folder
 from .contest.groups import GroupJudge
 from .contest.held_out import HeldOut, write_held_out
-from .contest.judge import Judge
-from .contest.lineup import decide, with_columns_checked
-from .contest.networks import choose_network
-from .contest.plan import Plan, aim_for, make_plan
+from .contest.lineup import choose_network, decide, with_columns_checked
+from .contest.plan import Plan, make_plan
 from .contest.reliance import column_reliance
 from .contest.rounds import Contest, fit_on_all, train_all, try_out
 from .contest.sites import SiteJudge
 from .contest.staging import Staged, stage
 from .contest.verdict import Gain, SiteRange
-from corr_ood.compare.contest.workspace import (
-    Owner,
-    data_name,
-    name_in_runs,
-    read_owner,
-    tidy_up,
-    workspace,
-)
-from .model.model import Model, own_columns, study_inputs
-from .model.profile import profile_of
-from .model.site_spread import site_spread
+from .contest.workspace import Owner, data_name, known_as, tidy_up, workspace
+from .model.model import Model
 from .problem import as_problem
 from .read.roles import Given
 from .report.choice import verdict_text
-from .report.groups import ByGroup
-from .report.outcome import Outcome, inert
+from .report.groups import by_group
+from .report.outcome import Account, Outcome, inert
 from .report.page import report_page
-from .report.sites import BySite
+from .report.sites import by_site
 from .report.summary import next_steps, summary
 from .report.tables import by_method, method_notes
 from ..data.files import atomic_path
@@ -85,36 +73,11 @@ class Comparison:
         parts = [Table([], [], self.summary), replace(self.table, notes=[self.verdict])]
         return "\n\n".join(part.markdown() for part in parts)
 
-# %% ../../nbs/lib/compare/study.ipynb #ad3ca539
-@dataclass(frozen=True)
-class _Request:
-    out: Path  # As the user wrote it
-    seeds: int | None
-    overwrite: bool
-    running: SweepOptions
-    flags: list[str]  # To carry over to a suggested study
-
-
-def _with_summaries(model: Model, data: Staged, held_out: HeldOut) -> Model:
-    problem = data.problem
-    most = 50_000 if model.about.recipe else 1000  # a network on pixels is slow
-    rows = np.sort(np.random.default_rng(0).permutation(len(problem.y))[:most])
-    answers = model.predict(study_inputs(model.about, problem, rows))
-    raw, columns = own_columns(model.about, problem, rows), model.about.measured
-    site, unit = problem.domain[rows], data.layout.units[rows]
-    return model.changed(
-        profile=profile_of(raw, columns, site, answers, model.called(answers), unit),
-        spread=site_spread(held_out.answers, held_out.y, held_out.domain),
-        unit_name=problem.unit_name,
-        shares=(np.bincount(problem.y) / len(problem.y)).tolist() if problem.classes else [],
-    )
-
-
-_TOLD: dict[type[Judge], type[Outcome]] = {SiteJudge: BySite, GroupJudge: ByGroup}
-
 # %% ../../nbs/lib/compare/study.ipynb #3377d044
-def _carry_out(plan: Plan, contest: Contest, request: _Request) -> Comparison:
-    lineup, judge, data = plan.lineup, plan.judge(contest.seeds), contest.data
+def _carry_out(plan: Plan, contest: Contest, out: Path, flags: list[str]) -> Comparison:
+    lineup, problem, data = plan.lineup, plan.problem, contest.data
+    kind, tell = (SiteJudge, by_site) if problem.attribute is None else (GroupJudge, by_group)
+    judge = kind(plan.name, problem, plan.aim, contest.seeds, plan.layout.units)
     dropped = [shortcut.column for shortcut in plan.findings.shortcuts if shortcut.dropped]
     if dropped or any(fold.reversing for fold in contest.folds):
         lineup = with_columns_checked(lineup, dropped)
@@ -124,74 +87,68 @@ def _carry_out(plan: Plan, contest: Contest, request: _Request) -> Comparison:
     if not {"erm", lineup.defaults[-1]} <= set(cards):
         raise InputError(f"ERM could not be trained with this model. {failures[0]}")
     decision = decide(cards, lineup, judge)
+
     trial = try_out(contest, winner := decision.saved.candidate)
-    assert trial
+    assert trial and data.problem.raw is not None
     model, final = fit_on_all(contest, winner, trial)
-    model = _with_summaries(model, data, trial.held_out)
     model = model.changed(adaptation=back_test(contest, winner, trial.held_out, model))
+
     facts = trial.held_out, model.about, plan.findings, column_reliance(contest, winner)
-    outcome = _TOLD[type(judge)](
-        judge, cards, decision, *facts, request.out, _offer(plan, data, request)
-    )
-    notes = method_notes(outcome, lineup.settings[0], len(contest.folds) // contest.seeds)
-    table = replace(by_method(outcome), notes=[*notes, *failures])
-    _write(plan, data, outcome, table, model)
-    tidy_up(data.file.parent, results, final, trees_folder(data))
-    return _comparison(outcome, table)
+    offer = data.inputs.offer(plan.given, data.problem.raw, out, flags)
+    account = tell(outcome := Outcome(problem, judge, cards, decision, *facts, out, offer))
+    notes = method_notes(outcome, account, lineup.settings[0], len(contest.folds) // contest.seeds)
+    table = by_method(outcome, account, [*notes, *failures])
+    page = report_page(outcome, account, table, data.inputs.gallery(problem, data.problem.raw))
+    _write(data.file.parents[1], plan, trial.held_out, page, model)
+    tidy_up(data.file.parent, results, final, data.trees)
+    return _comparison(outcome, account, table)
 
 # %% ../../nbs/lib/compare/study.ipynb #a4d5d16c
-def _offer(plan: Plan, data: Staged, request: _Request) -> str | None:
-    assert data.problem.raw is not None
-    return data.inputs.offer(plan.given, data.problem.raw, request.out, request.flags)
-
-
-def _write(plan: Plan, data: Staged, outcome: Outcome, table: Table, model: Model) -> None:
-    folder, features = data.file.parents[1], data.problem.raw
-    assert features is not None
-    gallery = data.inputs.gallery(plan.problem, features)
+def _write(folder: Path, plan: Plan, held_out: HeldOut, html: str, model: Model) -> None:
     with atomic_path(folder / "report.html") as page, atomic_path(folder / "held_out.csv") as lines:
-        page.write_text(report_page(outcome, table, gallery), "utf-8")
-        write_held_out(lines, outcome.held_out, plan.given, plan.layout.unit)
+        page.write_text(html, "utf-8")
+        write_held_out(lines, held_out, plan.given, plan.layout.unit)
         model.save(folder / "model")
 
 
-def _comparison(outcome: Outcome, table: Table) -> Comparison:
+def _comparison(outcome: Outcome, account: Account, table: Table) -> Comparison:
     saved = outcome.saved.candidate
     ordinary = saved.ordinary and not outcome.dropped
     return Comparison(
         "erm" if ordinary else saved.name,
-        verdict_text(outcome),
+        verdict_text(outcome, account),
         [row for card in outcome.cards.values() for row in card.rows],
         outcome.decision.gains,
         table,
         outcome.folder.resolve(),
         saved.name,
-        summary(outcome),
-        outcome.ranges,
+        summary(outcome, account),
+        account.ranges,
         outcome.findings.shortcuts,
         [command for _, command in next_steps(outcome)],
     )
 
 # %% ../../nbs/lib/compare/study.ipynb #18e5e01a
-def _study(plan: Plan, request: _Request, case: int | None) -> Comparison:
-    problem, inputs, running = plan.problem, plan.network.inputs, request.running
-    folder, name = request.out.resolve(), data_name(problem, inputs)
-    source = name_in_runs(folder, name)
-    version_1 = read_owner(folder) if source != name else None
-    seeds = request.seeds or (
-        version_1.seeds if version_1 else 1 if plan.network.open_choice else 2
-    )
-    options: dict[str, object] = {"metric": plan.aim.metric.key, "default": plan.lineup.defaults[0]}
-    options |= {"sensitivity": plan.aim.sensitivity, "case": case}
+@contextmanager
+def _contest(
+    plan: Plan, folder: Path, seeds: int | None, overwrite: bool, running: SweepOptions
+) -> Iterator[Contest]:
+    "Hold the folder, with the data encoded and staged in it."
+    problem, inputs, aim = plan.problem, plan.network.inputs, plan.aim
+    source, old_seeds = known_as(folder, name := data_name(problem, inputs))
+    seeds = seeds or old_seeds or (1 if plan.network.open_choice else 2)
+    case = aim.case if aim.has_cutoff and aim.case_is_named else None
+    options: dict[str, object] = {"metric": aim.metric.key, "default": plan.lineup.defaults[0]}
+    options |= {"sensitivity": aim.sensitivity, "case": case}
     owner = Owner(name, seeds, [run.id for run in plan.lineup.settings], options)
-    with workspace(folder, owner, request.overwrite) as file:
+    with workspace(folder, owner, overwrite) as file:
         if not running["quiet"]:
             print(*map(inert, plan.findings.table.notes), sep="\n", file=sys.stderr)
         raw, losses = inputs.encode(problem, running["device"])
         plan.findings.alarms.extend(losses)
         problem = replace(problem, raw=raw, unit=plan.layout.unit)  # so that copies count as one
         stage(data := Staged(problem, plan.layout, inputs, source, file))
-        return _carry_out(plan, Contest(data, plan.aim, seeds, running), request)
+        yield Contest(data, aim, seeds, running)
 
 
 def _require_counts(**counts: object) -> None:
@@ -240,12 +197,11 @@ def compare(
     reading |= {"attribute": attribute, "guess_attribute": guess_attribute, "text": text}
     problem = as_problem(data, target, domain, reading | {"ordered": ordered, "unit": unit})
     name = Path(data).resolve().stem if isinstance(data, str | os.PathLike) else "data"
-    aim = aim_for(problem, metric, sensitivity, positive)
-    plan = make_plan(
-        name, problem, aim, choose_network(problem, model, backbone, size), methods, steps
-    )
+    aim = find_aim(problem, metric, sensitivity, positive)
+    network = choose_network(problem, model, backbone, size)
+    plan = make_plan(name, problem, aim, network, methods, steps)
     running = SweepOptions(workers=workers, executor=executor, device=device, quiet=quiet)
     flags = _flags(model=model, backbone=backbone, size=size, steps=steps, seeds=seeds)
     flags += _flags(metric=metric, sensitivity=sensitivity, positive=positive)
-    request = _Request(Path(out), seeds, overwrite, running, flags)
-    return _study(plan, request, aim.case if aim.has_cutoff and positive is not None else None)
+    with _contest(plan, Path(out).resolve(), seeds, overwrite, running) as contest:
+        return _carry_out(plan, contest, Path(out), flags)

@@ -7,8 +7,9 @@ __all__ = []
 
 # %% ../../../nbs/lib/compare/contest/folds.ipynb #71a54a68
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ import torch
 from .splits import rows_by_code, split_rows, tuning_rows
 from .staging import Staged, unstage
 from ..model.encoding import Indices
-from ..model.training import Training, group_codes
+from ..model.training import Training
 from ..read.nouns import group_names
 from ...data.core import Domains, Split
 from ...experiment.run import Run, Spec
@@ -29,12 +30,6 @@ class Fold(Training):
     data: Staged
     held_out: tuple[str, ...]
     final: bool
-    narrowed: dict[tuple[int, ...], "Fold"] = field(default_factory=dict)  # By what they drop
-
-    def without(self, columns: tuple[int, ...]) -> "Fold":
-        if columns == self.drop:
-            return self
-        return self.narrowed.setdefault(columns, replace(self, drop=columns, narrowed={}))
 
     def placed(self, run: Run) -> Run:
         layout, options, setting = self.data.layout, run.data.options, run.setting
@@ -60,11 +55,6 @@ class Fold(Training):
         return replace(run, model=model, optimizer=run.optimizer.replace(decay_biases=False))
 
 # %% ../../../nbs/lib/compare/contest/folds.ipynb #cdfdbb4b
-def trees_folder(data: Staged) -> Path:
-    "Where the folds keep what is no run."
-    return data.file.with_name(f"trees-{data.name[-16:]}")
-
-
 def make_fold(
     data: Staged, held_out: Sequence[str], seed: int, final: bool = False, device: str | None = None
 ) -> Fold:
@@ -78,7 +68,7 @@ def make_fold(
         tuning=tuning_rows(data.layout, rows, seed),
         seed=seed,
         folder=data.file.with_name("final") if final else data.file.parent,
-        cache=None if final else trees_folder(data),
+        cache=None if final else data.trees,
         device=device,
         data=data,
         held_out=tuple(held_out),
@@ -87,7 +77,7 @@ def make_fold(
 
 # %% ../../../nbs/lib/compare/contest/folds.ipynb #404e9447
 def _parts(fold: Fold, pooled: bool, by_attribute: bool) -> dict[str, dict[str, Indices]]:
-    layout, rows, group = fold.data.layout, fold.tuning if pooled else fold.rows, group_codes(fold)
+    layout, rows, group = fold.data.layout, fold.tuning if pooled else fold.rows, fold.group
     sites = layout.site, layout.sites
     everyone = 0 * layout.site, ["(pooled rows)"]
     usual = sites if group is None else (group, group_names(fold.problem))
@@ -130,14 +120,5 @@ class _FoldIn:
     def __post_init__(self) -> None:
         vars(self)["__qualname__"] = fold_domains.__qualname__
 
-    def __call__(
-        self,
-        path: str,
-        seed: int,
-        held_out: Sequence[str],
-        final: bool = False,
-        drop: Sequence[int] = (),
-        pooled: bool = False,
-        by_attribute: bool = False,
-    ) -> Domains:
-        return fold_domains(str(self.file), seed, held_out, final, drop, pooled, by_attribute)
+    def __call__(self, path: str, seed: int, held_out: Sequence[str], **options: Any) -> Domains:
+        return fold_domains(str(self.file), seed, held_out, **options)

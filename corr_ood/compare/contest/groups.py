@@ -18,8 +18,7 @@ from .verdict import Gain
 from ..model.candidate import Candidate
 from ..model.training import is_guessed
 from ..read.nouns import group_names
-from ..scores.intervals import share_count
-from ..scores.measures import share_interval
+from ..scores.intervals import share_count, share_interval
 
 # %% ../../../nbs/lib/compare/contest/groups.ipynb #70116916
 @dataclass(frozen=True)
@@ -32,11 +31,9 @@ class GroupJudge(Judge):
         right = np.bincount(line, table.called == table.y) / np.bincount(line)  # over the seeds
         scores, evidence = {}, {}
         for group, some in rows_by_code(table.group[first], np.arange(len(rows))).items():
-            share, count = (
-                float(right[some].mean()),
-                share_count(right[some], self.unit[rows[some]]),
-            )
-            low, high = 100 * np.array(share_interval(share, count))
+            share = float(right[some].mean())
+            count = share_count(right[some], self.unit[rows[some]])
+            low, high = (100 * end for end in share_interval(share, count))
             scores[names[group]] = dict(accuracy=100 * share, low=low, high=high, n=len(some))
             evidence[names[group]] = Evidence(right[some], count)
         large = {name: e for name, e in evidence.items() if scores[name]["n"] >= FEWEST_ROWS}
@@ -45,16 +42,12 @@ class GroupJudge(Judge):
         worst = scores["worst"] = scores[name]
         worst["low"] = min(scores[name]["low"] for name in evidence)
         level = 1 - 0.05 / len(evidence)
-        worst["high"] = (
-            100 * share_interval(worst["accuracy"] / 100, evidence[name].count, level)[1]
-        )
-        lines = [self.row(candidate, name, self._filled(s)) for name, s in scores.items()]
+        _, high = share_interval(worst["accuracy"] / 100, evidence[name].count, level)
+        worst["high"] = 100 * high
+        guessed = is_guessed(self.problem)
+        rest = {"balanced_accuracy": None, "auc": None, "in_domain": None, "guessed": guessed}
+        lines = [self.row(candidate, name, own | rest) for name, own in scores.items()]
         return Card(candidate, lines, worst["accuracy"], evidence)
-
-    def _filled(self, scores: dict[str, float]) -> dict[str, object]:
-        plain = {key: int(value) if key == "n" else float(value) for key, value in scores.items()}
-        others = {"balanced_accuracy": None, "auc": None, "in_domain": None}
-        return {**plain, **others, "guessed": is_guessed(self.problem)}
 
     def gains(self, baseline: Card, rivals: Sequence[Card]) -> list[Gain]:
         gains = [_gain(baseline, rival, 0.025 / len(rivals)) for rival in rivals]

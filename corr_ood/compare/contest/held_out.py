@@ -19,7 +19,6 @@ from .splits import rows_by_code
 from ..inputs.catalog import inputs_of
 from ..model.encoding import Indices
 from ..model.model import Model, Outputs, answer_table, study_inputs
-from ..model.training import group_codes
 from ..read.problem import Problem
 from ...experiment.table import csv_text
 
@@ -48,7 +47,7 @@ class HeldOut:
 
 def predicted(model: Model, fold: Fold, rows: Indices) -> HeldOut:
     "What `model` says of some of a fold's rows."
-    problem, group = fold.problem, group_codes(fold)
+    problem, group = fold.problem, fold.group
     answers = model.predict(study_inputs(model.about, problem, rows))
     group = np.zeros_like(rows) if group is None else group[rows]
     labels = np.full(len(rows), fold.seed), problem.domain[rows], group, problem.y[rows]

@@ -12,15 +12,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .judge import Card, Judge
-from .networks import NetworkChoice
 from .splits import Layout, held_out_sets, split_rows, tunes_on_sites
 from .verdict import Gain
+from ..inputs.catalog import inputs_of
+from ..inputs.kind import Inputs
 from ..model.blend import without_reversing
 from ..model.candidate import Candidate
 from ..model.catalog import RIVALS
 from corr_ood.compare.model.recipes import (
     BLEND,
-    Methods,
+    Settings,
     Task,
     base_run,
     default_blend,
@@ -31,7 +32,30 @@ from corr_ood.compare.model.recipes import (
 from ..model.training import is_guessed
 from ..read.problem import Problem
 from ...errors import InputError
-from ...experiment.run import Run
+from ...experiment.run import Run, Spec
+
+# %% ../../../nbs/lib/compare/contest/lineup.ipynb #46174345
+@dataclass(frozen=True)
+class NetworkChoice:
+    "What the objectives are compared on."
+
+    model: str | Spec
+    backbone: str
+    inputs: Inputs
+    open_choice: bool  # The blend is the default, and any kind of model may be saved
+
+
+def choose_network(
+    problem: Problem, model: str | Spec | None, backbone: str | None, size: int | None
+) -> NetworkChoice:
+    "The options with their defaults filled in."
+    kinds = (found := inputs_of(problem)).models
+    if not isinstance(model, Spec | None) and model not in kinds:
+        raise InputError(f"For this data, model must be a Spec or one of {', '.join(kinds)}.")
+    open_choice = (model := model or kinds[0]) == BLEND
+    inputs = found.with_options(model, backbone, size)
+    network = "linear" if open_choice else model
+    return NetworkChoice(network, backbone or found.frozen or "", inputs, open_choice)
 
 # %% ../../../nbs/lib/compare/contest/lineup.ipynb #dd314ea3
 @dataclass(frozen=True)
@@ -55,6 +79,18 @@ def _task(name: str, problem: Problem, layout: Layout, network: NetworkChoice) -
         name, *sizes, bool(problem.classes), fewest > 1, groups, values, is_guessed(problem)
     )
 
+# %% ../../../nbs/lib/compare/contest/lineup.ipynb #588aae0a
+Methods = Sequence[str] | Settings | None
+
+
+def _asked_for(methods: Sequence[str] | Settings) -> Settings:
+    if not isinstance(methods, Mapping):
+        methods = dict.fromkeys([methods] if isinstance(methods, str) else methods)
+    rivals = [rival.method for rival in RIVALS]
+    if clash := [own for own in (*rivals, BLEND) if methods.get(own) is not None]:
+        raise InputError(f"'{clash[0]}' names a built-in rival. Give your method another name.")
+    return {method: specs for method, specs in methods.items() if method not in rivals}
+
 # %% ../../../nbs/lib/compare/contest/lineup.ipynb #71c3eef3
 def line_up(
     name: str,
@@ -65,16 +101,9 @@ def line_up(
     steps: int | None,
 ) -> Lineup:
     "The line-up of a study."
-    task, rivals = _task(name, problem, layout, network), [rival.method for rival in RIVALS]
-    if isinstance(methods, Mapping):
-        if clash := [own for own in (*rivals, BLEND) if methods.get(own) is not None]:
-            raise InputError(f"'{clash[0]}' names a built-in rival. Give your method another name.")
-        methods = {method: specs for method, specs in methods.items() if method not in rivals}
-    elif methods is not None:  # the rivals take part anyway
-        methods = [
-            m for m in ([methods] if isinstance(methods, str) else methods) if m not in rivals
-        ]
-    runs = method_runs(task, base_run(task, network.model, network.backbone, steps), methods)
+    task = _task(name, problem, layout, network)
+    base = base_run(task, network.model, network.backbone, steps)
+    runs = method_runs(task, base, None if methods is None else _asked_for(methods))
     networks, defaults = objectives(task, runs), usual_choices(task)
     candidates = [*networks, *RIVALS]
     if network.open_choice and not task.groups:
@@ -118,10 +147,8 @@ def decide(cards: Mapping[str, Card], lineup: Lineup, judge: Judge) -> Decision:
     plainest = cards[lineup.defaults[-1]]
     no_worse = {gain.name for gain in gains(plainest, lineup.defaults) if gain.mean >= 0}
     default = next((cards[name] for name in lineup.defaults if name in no_worse), plainest)
-    over_erm, challenges = (
-        gains(cards["erm"], lineup.objectives),
-        gains(default, lineup.challengers),
-    )
+    over_erm = gains(cards["erm"], lineup.objectives)
+    challenges = gains(default, lineup.challengers)
     unproven = {gain.name for gain in over_erm if not gain.wins}
     winners = (cards[g.name] for g in challenges if g.wins and g.name not in unproven)
     return Decision(default, next(winners, default), over_erm, challenges)

@@ -6,36 +6,29 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/contest/plan.ipynb #2fe170b8
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..checks.findings import Findings, examine
-from .aim import Aim, find_aim
-from .groups import GroupJudge
-from .judge import Judge
-from .layout import layout_of
-from .lineup import Lineup, line_up
-from .networks import NetworkChoice
-from .sites import SiteJudge
+from .aim import Aim
+from .lineup import Lineup, Methods, NetworkChoice, line_up
 from corr_ood.compare.contest.splits import (
     Layout,
     held_out_sets,
+    layout_of,
     split_rows,
     with_small_sites_joined,
 )
 from ..model.cutoff import cases_needed
-from ..model.recipes import Methods
 from ..read.problem import Problem
-from ..scores.measures import MEASURES, find_metric
 from ...data.images import check_images
 from ...errors import InputError
 
 # %% ../../../nbs/lib/compare/contest/plan.ipynb #b084ccb8
 @dataclass(frozen=True)
 class Plan:
-    "What is to be tested, on which rows, and by which judge."
+    "What is to be tested, on which rows, and to what aim."
 
     name: str  # Of the data, in the rows
     given: Problem  # As it was read
@@ -46,36 +39,13 @@ class Plan:
     network: NetworkChoice
     lineup: Lineup
 
-    def judge(self, seeds: int) -> Judge:
-        "By group if there is an attribute, and otherwise by site."
-        kind = SiteJudge if self.problem.attribute is None else GroupJudge
-        return kind(self.name, self.problem, self.aim, seeds, self.layout.units)
-
-
-def aim_for(
-    problem: Problem, metric: str | None, sensitivity: float | None, positive: object
-) -> Aim:
-    "The aim that the options describe, if this data can be judged by it."
-    measure = find_metric(metric, bool(problem.classes))
-    if problem.attribute is not None:
-        if metric and measure.key != "accuracy":
-            warnings.warn("metric is not used: attribute goes by the worst group.", stacklevel=3)
-        measure = MEASURES["accuracy"]
-    pairs = problem.domain * len(problem.classes) + problem.y
-    if measure.key in ("auc", "balanced_accuracy") and len(np.unique(pairs)) == len(
-        problem.domains
-    ):
-        raise InputError(f"{metric} needs two classes within one domain. Choose another metric.")
-    return find_aim(measure, problem.classes, sensitivity, positive)
-
 # %% ../../../nbs/lib/compare/contest/plan.ipynb #b7b58ec9
 def _require_cases(problem: Problem, layout: Layout, aim: Aim) -> None:
     if not aim.sensitivity:
         return
     folds = [split_rows(layout, held_out, 0) for held_out in held_out_sets(layout)]
-    rows = np.concatenate(
-        [fold.test for fold in folds] + [folds[0].valid] * (len(layout.sites) == 1)
-    )
+    spare = [folds[0].valid] if len(layout.sites) == 1 else []
+    rows = np.concatenate([fold.test for fold in folds] + spare)
     count = len(np.unique(layout.units[rows[problem.y[rows] == aim.case]]))
     if count < (needed := cases_needed(aim.sensitivity)):
         lower = f"Ask for at most {100 * count // (count + 1) / 100}, or add" if count else "Add"

@@ -21,7 +21,9 @@ from .workspace import discard_outdated
 from ..model.adjusting import risk_adjustment
 from ..model.candidate import Candidate
 from ..model.cutoff import Cutoff, choose_cutoff
-from ..model.model import Model, adjusted, as_scores
+from ..model.model import Model, adjusted, as_scores, own_columns, study_inputs
+from ..model.profile import profile_of
+from ..model.site_spread import site_spread
 from ...errors import InputError
 from ...experiment.run import Run
 from ...experiment.store import Result
@@ -133,6 +135,20 @@ def try_out(contest: Contest, candidate: Candidate) -> Trial | None:
         choices.append(model.choice)
     return Trial(joined(held_out), joined(at_home), choices)
 
+# %% ../../../nbs/lib/compare/contest/rounds.ipynb #fc4a4944
+def _with_summaries(model: Model, data: Staged, held_out: HeldOut) -> Model:
+    problem = data.problem
+    most = 50_000 if model.about.recipe else 1000  # a network on pixels is slow
+    rows = np.sort(np.random.default_rng(0).permutation(len(problem.y))[:most])
+    called = model.called(model.predict(study_inputs(model.about, problem, rows)))
+    raw, site = own_columns(model.about, problem, rows), problem.domain[rows]
+    return model.changed(
+        profile=profile_of(raw, model.about.measured, site, called, data.layout.units[rows]),
+        spread=site_spread(held_out.answers, held_out.y, held_out.domain),
+        unit_name=problem.unit_name,
+        shares=(np.bincount(problem.y) / len(problem.y)).tolist() if problem.classes else [],
+    )
+
 
 def _unfinished_answers(contest: Contest, candidate: Candidate, trial: Trial) -> HeldOut:
     if contest.data.problem.attribute is not None:
@@ -154,4 +170,5 @@ def fit_on_all(contest: Contest, candidate: Candidate, trial: Trial) -> tuple[Mo
             f"The final fit of {candidate.method} failed ({cause}). Choose another model, or "
             "leave that method out."
         )
-    return _finished(model, _unfinished_answers(contest, settled, trial), contest), results
+    model = _finished(model, _unfinished_answers(contest, settled, trial), contest)
+    return _with_summaries(model, contest.data, trial.held_out), results

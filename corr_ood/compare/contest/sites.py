@@ -14,12 +14,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from .aim import Aim
 from .held_out import HeldOut
 from .judge import Card, Evidence, Judge, mean_of_known
 from .rounds import Trial
 from .verdict import Gain, gains_over
 from ..model.candidate import Candidate
-from ..scores.measures import class_scores, number_scores
+from ..scores.intervals import Values
+from ..scores.measures import Scores, class_scores, number_scores
+
+# %% ../../../nbs/lib/compare/contest/sites.ipynb #9fee41ae
+def _recalls(lines: HeldOut) -> dict[int, float]:
+    return {k: 100 * float(np.mean(some.called == k)) for k, some in lines.by(lines.y).items()}
+
+
+def _class_scores(lines: HeldOut, aim: Aim, elsewhere: dict[int, float]) -> Scores:
+    scores = class_scores(lines.answers, lines.called, lines.y, aim.case)
+    if 1 < np.count_nonzero(np.bincount(lines.y)) < len(elsewhere):
+        scores["balanced_accuracy"] = mean_of_known((elsewhere | _recalls(lines)).values())
+    if aim.case_is_guessed:
+        del scores["sensitivity"], scores["specificity"]
+    return scores
+
+# %% ../../../nbs/lib/compare/contest/sites.ipynb #ac779d60
+def _error_of_constant(key: str, y: Values) -> float:
+    if key in ("rmse", "mae"):
+        return float(y.std() if key == "rmse" else np.abs(y - y.mean()).mean())
+    shares = np.bincount(y) / len(y)
+    brier = (1 - shares @ shares) / (2 if len(shares) == 2 else 1)
+    return float(brier if key == "brier" else stats.entropy(shares))
 
 # %% ../../../nbs/lib/compare/contest/sites.ipynb #bafa04c6
 @dataclass(frozen=True)
@@ -29,53 +52,37 @@ class SiteJudge(Judge):
     def card(self, candidate: Candidate, trial: Trial) -> Card:
         rows, sites, key = [], self.problem.domains, self.aim.metric.key
         at_home = trial.at_home.by(trial.at_home.domain) if len(sites) > 1 else {}
-        recalls = self._recalls(trial.held_out)
+        recalls = _recalls(trial.held_out) if self.problem.classes else {}
         for site, lines in trial.held_out.by(trial.held_out.domain).items():
-            seeds = lines.by(lines.seed).values()
-            each = [self._scores(seed, recalls) for seed in seeds]
+            each = [self._scores(seed, recalls) for seed in lines.by(lines.seed).values()]
             scores = {name: mean_of_known(seed[name] for seed in each) for name in each[0]}
-            scores["n"] = len(next(iter(seeds)).y)
+            scores["n"] = int(np.sum(lines.seed == lines.seed.min()))
             scores["in_domain"] = self._plain_score(at_home[site]) if site in at_home else None
             rows.append(self.row(candidate, sites[site], scores))
         evidence = {r["domain"]: Evidence(np.array([r[key]])) for r in rows if r[key] is not None}
         return Card(candidate, rows, mean_of_known(row[key] for row in rows), evidence)
 
-    def _recalls(self, lines: HeldOut) -> dict[int, float]:
-        classes = lines.by(lines.y) if self.problem.classes else {}
-        return {k: 100 * float(np.mean(some.called == k)) for k, some in classes.items()}
+    def _scores(self, lines: HeldOut, recalls: dict[int, float]) -> Scores:
+        if self.problem.classes:
+            return _class_scores(lines, self.aim, recalls)
+        return number_scores(lines.called, lines.y)
 
-    def _scores(self, lines: HeldOut, elsewhere: dict[int, float]) -> dict[str, float | None]:
-        if not self.problem.classes:
-            return number_scores(lines.called, lines.y)
-        scores = class_scores(lines.answers, lines.called, lines.y, self.aim.case)
-        if 1 < np.count_nonzero(np.bincount(lines.y)) < len(elsewhere):
-            scores["balanced_accuracy"] = mean_of_known((elsewhere | self._recalls(lines)).values())
-        if self.aim.case_is_guessed:
-            del scores["sensitivity"], scores["specificity"]
-        return scores
-
-    def _plain_score(self, lines: HeldOut) -> float:
+    def _plain_score(self, lines: HeldOut) -> float | None:
         if self.problem.classes:
             return 100 * float(np.mean(lines.called == lines.y))
-        return float(np.mean((lines.called - lines.y) ** 2) ** 0.5)
+        return number_scores(lines.called, lines.y)["rmse"]
 
     @cached_property
     def point(self) -> float:
-        metric, y = self.aim.metric, self.problem.y
-        if metric.top:
-            return metric.top / 100
-        if not self.problem.classes:
-            return float(y.std() if metric.key == "rmse" else np.abs(y - y.mean()).mean()) / 100
-        shares = np.bincount(y) / len(y)
-        brier = (1 - shares @ shares) / (2 if len(shares) == 2 else 1)
-        return float(brier if metric.key == "brier" else stats.entropy(shares)) / 100
+        metric = self.aim.metric
+        return (metric.top or _error_of_constant(metric.key, self.problem.y)) / 100
 
     def gains(self, baseline: Card, rivals: Sequence[Card]) -> list[Gain]:
+        if len(baseline.evidence) < 2:
+            return []
         unit = (100 if self.aim.metric.top else -100) * self.point
 
         def merits(card: Card) -> list[ArrayLike]:
             return [site.merits[None] / unit for site in card.evidence.values()]
 
-        if len(baseline.evidence) < 2:
-            return []
         return gains_over(merits(baseline), {card.candidate.name: merits(card) for card in rivals})

@@ -6,15 +6,23 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/contest/splits.ipynb #6ce2925d
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, GroupShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import (
+    GroupKFold,
+    GroupShuffleSplit,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    TimeSeriesSplit,
+)
 
 from ..model.encoding import Indices
 from ..model.training import Rows
 from ..read.problem import Problem
+from ..read.units import joined_units
 from ...errors import InputError
 
 # %% ../../../nbs/lib/compare/contest/splits.ipynb #17e286f9
@@ -34,16 +42,11 @@ class Layout:
         return np.arange(len(self.site)) if self.unit is None else self.unit
 
 
-def _places(codes: Indices) -> dict[int, Indices]:
-    "Where each code stands, in order."
-    order = np.argsort(codes, kind="stable")
-    found, starts = np.unique(codes[order], return_index=True)
-    return dict(zip(found.tolist(), np.split(order, starts[1:]), strict=False))
-
-
 def rows_by_code(codes: Indices, rows: Indices) -> dict[int, Indices]:
-    "The members of each code among `rows`."
-    return {code: rows[places] for code, places in _places(codes[rows]).items()}
+    "The members of each code among `rows`, in their order."
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    found, starts = np.unique(codes[rows], return_index=True)
+    return dict(zip(found.tolist(), np.split(rows, starts[1:]), strict=False))
 
 # %% ../../../nbs/lib/compare/contest/splits.ipynb #08e1c3ea
 FOLDS = 5
@@ -169,3 +172,39 @@ def with_small_sites_joined(problem: Problem) -> Problem:
         domains=[*(problem.domains[i] for i in kept), name],
         notes=[*problem.notes, f"Domains too small to split are joined as {name}: {some}."],
     )
+
+# %% ../../../nbs/lib/compare/contest/splits.ipynb #bf5aee8d
+def _strata(problem: Problem, attribute: Indices) -> Indices:
+    if not problem.classes:
+        raise InputError(
+            "attribute crosses a column with the classes, and this target is a number. Set task "
+            "to classification, or name that column as the domain."
+        )
+    values = len(problem.attributes)
+    blank = len(problem.classes) * values + problem.y
+    strata: Indices = np.where(attribute < 0, blank, problem.y * values + attribute)
+    return strata
+
+
+def _in_folds(group: Indices, unit: Indices | None) -> Layout:
+    if unit is not None and len(np.unique(unit)) < 2 * FOLDS:
+        raise InputError("unit should name a column with ten or more values, or be False.")
+    if np.bincount(group).max() < FOLDS:
+        raise InputError(f"No group has {FOLDS} examples. Add examples, or merge rare values.")
+    kind, fold = StratifiedKFold if unit is None else StratifiedGroupKFold, np.zeros_like(group)
+    with warnings.catch_warnings(action="ignore"):  # of groups with fewer rows than there are folds
+        parts = list(kind(FOLDS, shuffle=True, random_state=0).split(group, group, unit))
+    for i, (_, test) in enumerate(parts):
+        fold[test] = i
+    used, site = np.unique(fold, return_inverse=True)
+    return Layout(site, [f"fold {i + 1}" for i in range(len(used))], unit=unit, group=group)
+
+
+def layout_of(problem: Problem, copies: Indices | None) -> Layout:
+    "How `problem` is to be split, given a code that is equal for identical examples."
+    unit = joined_units(problem.unit, copies)
+    layout = Layout(problem.domain, problem.domains, problem.ordered, unit)
+    if problem.attribute is None:
+        return layout
+    group = _strata(problem, problem.attribute)
+    return replace(layout, group=group) if len(layout.sites) > 1 else _in_folds(group, unit)

@@ -29,6 +29,11 @@ class Staged:
     name: str  # Stands for the data in the runs' ids
     file: Path  # In the folder of the runs
 
+    @property
+    def trees(self) -> Path:
+        "Where the folds keep what is no run."
+        return self.file.with_name(f"trees-{self.name[-16:]}")
+
 
 _NEEDED = "y domain classes domains raw columns attribute attributes target_name attribute_name"
 

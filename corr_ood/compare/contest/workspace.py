@@ -67,16 +67,10 @@ class Owner:
         return same and set(self.candidates) <= set(other.candidates)
 
 
-def read_owner(out: Path) -> Owner | None:
+def _read_owner(out: Path) -> Owner | None:
     "What `compare.json` says, if there is one."
-
-    def parse(
-        identity: tuple[str, int, list[str]], options: dict[str, object] | None = None
-    ) -> Owner:
-        return Owner(*identity, options)
-
-    owner: Owner | None = read_json(out / "compare.json", parse)
-    return owner
+    path = out / "compare.json"
+    return read_json(path, lambda identity, options=None: Owner(*identity, options))
 
 # %% ../../../nbs/lib/compare/contest/workspace.ipynb #fc6373d9
 def _is_ours(run: dict[str, object]) -> bool:
@@ -84,18 +78,20 @@ def _is_ours(run: dict[str, object]) -> bool:
     return isinstance(data, dict) and data["call"] == FOLD_DATA.name
 
 
-def name_in_runs(out: Path, name: str) -> str:
-    "What the runs in `out` call the data of this `name`."
+def known_as(out: Path, name: str) -> tuple[str, int | None]:
+    "What the runs in `out` call the data of this `name`, and their seeds if they are version 1."
     planned = filter(_is_ours, read_plan(out / "runs")["runs"])
     paths = (str(run["data"]["with"]["path"]) for run in planned)
-    return next((path for path in paths if path.endswith(name)), name)
+    source = next((path for path in paths if path.endswith(name)), name)
+    version_1 = _read_owner(out) if source != name else None
+    return source, version_1.seeds if version_1 else None
 
 # %% ../../../nbs/lib/compare/contest/workspace.ipynb #743d8f7e
 def _claim(out: Path, wanted: Owner, overwrite: bool) -> FileLock:
     "Take the folder, and return the lock that holds it."
     if out.is_dir() and not overwrite and any(not p.name.startswith(".") for p in out.iterdir()):
         has_output = (out / "report.html").exists() or (out / "model").exists()
-        if (owner := read_owner(out)) is None or (has_output and not owner.admits(wanted)):
+        if (owner := _read_owner(out)) is None or (has_output and not owner.admits(wanted)):
             raise InputError(
                 f"{out} holds other content. Choose an empty folder, or set overwrite to "
                 "replace its report and model."

@@ -135,10 +135,8 @@ def adapted(
         warnings.warn(f"adapt changes nothing, because {obstacle}.", stacklevel=3)
         return answers, model.called(answers)
     new, called = take_steps(model, known, known.steps, inputs, answers)
-    done, changed = (
-        " and ".join(_DONE[s] for s in _DONE if s in known.steps),
-        called != model.called(answers),
-    )
+    done = " and ".join(_DONE[s] for s in _DONE if s in known.steps)
+    changed = called != model.called(answers)
     warnings.warn(
         f"adapt {done}, which changed {changed.sum():,} of {len(new):,} predictions.", stacklevel=3
     )

@@ -9,24 +9,22 @@ __all__ = []
 import math
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+from pydantic import Field, PositiveFloat
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, softmax
 
+from .bands import Summary
 from ..scores.measures import Classes, Floats
 
 # %% ../../../nbs/lib/compare/model/cutoff.ipynb #c0f4b076
-class Cutoff(BaseModel):
+class Cutoff(Summary):
     "How a model's probabilities, after any recalibration, become its prediction."
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
     case: int | None = Field(ge=0, le=1)  # None with more than two classes
     threshold: float = Field(default=0.5, ge=0, le=1)
     sensitivity: float | None = Field(default=None, gt=0, le=1)  # None aims at balanced accuracy
     weights: list[PositiveFloat] = []  # One for each class, if there is no case
-    centres: tuple[float, float] | None = (
-        None  # Each class's mean held-out log-odds of being a case
-    )
+    centres: tuple[float, float] | None = None  # Each class's mean held-out log-odds of a case
     fixed: bool = False  # It makes the calls of a model that was trained to serve every group
     original: "Cutoff | None" = None  # In a recalibrated model, the one that `compare` chose
 

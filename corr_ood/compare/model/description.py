@@ -9,18 +9,11 @@ __all__ = []
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    InstanceOf,
-    JsonValue,
-    PositiveFloat,
-    model_validator,
-)
+from pydantic import Field, InstanceOf, JsonValue, PositiveFloat, model_validator
 
 from ..inputs.kind import Inputs
 from ..inputs.table import Columns
+from .bands import Summary
 from .cutoff import Cutoff
 from .encoding import OneHot, Scaling, step_widths
 from .profile import Profile
@@ -28,13 +21,7 @@ from .site_spread import SiteSpread
 from ..read.inputs import Column
 
 # %% ../../../nbs/lib/compare/model/description.ipynb #98d93513
-class Checked(BaseModel):
-    "Frozen, and with finite numbers only."
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-
-class Adjustment(Checked):
+class Adjustment(Summary):
     "A fitted change, by which scores become `slope * score + shift`."
 
     slope: float
@@ -45,7 +32,7 @@ class Adjustment(Checked):
 AdaptStep = Literal["across", "along", "neighbours", "shares"]
 
 
-class Adaptation(Checked):
+class Adaptation(Summary):
     "What `predict` does with `adapt`, as the study's back-test chose."
 
     steps: tuple[AdaptStep, ...] = ()
@@ -64,7 +51,7 @@ class Adaptation(Checked):
         return len(self.shares) == classes > 0 and (has_means or self.steps == ("shares",))
 
 # %% ../../../nbs/lib/compare/model/description.ipynb #fd3bd934
-class About(Checked):
+class About(Summary):
     "A model's inputs and outputs, and what is done before and after its members."
 
     reading: Literal[1, 2, 3]
@@ -111,9 +98,8 @@ def _misfit_of_outputs(about: About) -> str | None:
         return "n_out, classes and target disagree"
     if len(set(about.classes)) < len(about.classes):
         return "two classes have the same name"
-    if any(
-        change and len(change.shift) != about.n_out for change in (about.risks, about.adjustment)
-    ):
+    changes = filter(None, [about.risks, about.adjustment])
+    if any(len(change.shift) != about.n_out for change in changes):
         return "the adjustment does not fit the classes"
     if about.cutoff and not about.cutoff.fits(len(about.classes)):
         return "the cut-off does not fit the classes"
@@ -126,9 +112,8 @@ def _misfit_of_inputs(about: About) -> str | None:
     if about.profile and len(about.profile.columns) != len(about.measured):
         return "the profile does not fit the columns"
     if about.recipe is None:
-        return (
-            None if about.n_in == about.inputs.shape else "without a recipe, n_in must be an image"
-        )
+        fits = about.n_in == about.inputs.shape
+        return None if fits else "without a recipe, n_in must be an image"
     if about.n_in != [sum(step_widths(about.recipe))]:
         return "the recipe does not give n_in inputs"
     features = len(about.recipe) - len(about.columns)

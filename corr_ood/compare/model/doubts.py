@@ -32,13 +32,9 @@ _AT_RANDOM = "Draw the rows at random, not by their outcome or from the top of a
 def _shared_doubts(predicted: Floats, y: NDArray[Any], high: NDArray[np.bool_]) -> Iterator[Doubt]:
     if (different := len(np.unique(np.c_[predicted, y], axis=0))) <= min(5, len(y) // 4):
         yield Doubt(f"The model sees only {different} different row(s) here. Leave out any copies.")
-    if (
-        0 < high.sum() < len(y)
-        and mannwhitneyu(
-            predicted[high], predicted[~high], alternative="less", method="asymptotic"
-        ).pvalue
-        < 0.005
-    ):
+    halves = predicted[high], predicted[~high]
+    mixed = 0 < high.sum() < len(y)
+    if mixed and mannwhitneyu(*halves, alternative="less", method="asymptotic").pvalue < 0.005:
         yield Doubt("The model ranks these rows backwards. Is the outcome coded as in training?")
 
 # %% ../../../nbs/lib/compare/model/doubts.ipynb #55c2a040

@@ -15,8 +15,9 @@ import torch
 from pydantic import Field, JsonValue
 from torch import Tensor, nn
 
+from .bands import Summary
 from .candidate import Candidate
-from .description import About, Checked
+from .description import About
 from .model import Loading, Member, Model, Outputs
 from .saved import StoredMember
 from .training import Training, describe
@@ -29,7 +30,7 @@ from ...models.loading import load_network
 from ...models.tools import pick_device
 
 # %% ../../../nbs/lib/compare/model/network.ipynb #87b657e3
-class _Call(Checked):
+class _Call(Summary):
     call: str
     options: dict[str, JsonValue] = Field(alias="with")
 
@@ -67,17 +68,16 @@ class TrainedNetwork(Member):
 # %% ../../../nbs/lib/compare/model/network.ipynb #0cad99b6
 @dataclass(frozen=True, kw_only=True)
 class Network(Candidate):
-    "The best of its `options`."
+    "The best of its `options`, by its `rule`."
 
     options: Sequence[Run]
-    by_loss: bool = False  # Choose by the validation loss, and not by the accuracy
 
     def runs(self, training: Training) -> list[Run]:
         return [training.placed(run) for run in self.options]
 
     def fit(self, training: Training) -> Model | None:
         results = read_runs(training.folder, runs := self.runs(training))
-        if (best := best_result(results, "loss" if self.by_loss else self.rule)) is None:
+        if (best := best_result(results, self.rule)) is None:
             return None
         run, classify = runs[best], bool(training.problem.classes)
         module = load_model(training.folder / run.id, run.model)

@@ -23,16 +23,13 @@ from .encoding import Matrix, Scaling, far_outside
 from .novelty import Likeness, likeness_of, reach_of
 from ..read.examples import Examples
 from ..read.inputs import Column
-from ..scores.measures import Classes, Floats
+from ..scores.measures import Classes
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #36ff8949
 def _edges(values: NDArray[Any]) -> list[float]:
     inner = values[(values > values.min()) & (values < values.max())]
-    cuts: NDArray[Any] | list[float] = (
-        np.quantile(inner, [0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99], method="lower")
-        if len(inner)
-        else []
-    )
+    levels = [0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99]
+    cuts = np.quantile(inner, levels, method="lower").tolist() if len(inner) else []
     return sorted({float(edge) for edge in (values.min(), *cuts, values.max())})
 
 
@@ -121,15 +118,12 @@ def profile_of(
     raw: Matrix,  # The model's matrix
     columns: Sequence[Column],  # Its measured columns; any after them are a cloud of features
     site: Classes,
-    outputs: Floats,  # The model's probabilities, or numbers in the target's units
-    called: Classes | None = None,  # Its predicted classes, if it has a cut-off
+    called: NDArray[Any],  # The model's predicted classes, or floats in the target's units
     unit: Classes | None = None,  # Equal for rows that belong together
 ) -> Profile:
     "The profile of some training rows."
     order = np.argsort(site, kind="stable")
-    site, numeric = site[order], outputs.ndim == 1 or outputs.shape[1] == 1
-    likeliest = outputs.ravel() if numeric else outputs.argmax(1)
-    said = likeliest if called is None else called
+    site, numeric = site[order], called.dtype.kind == "f"
     unit, cloud = np.arange(len(site)) if unit is None else unit, raw[order, len(columns) :]
     repeats = repeats_of(unit)
     each = [
@@ -140,7 +134,7 @@ def profile_of(
         columns=each,
         cloud=likeness_of(cloud, site, unit[order]) if cloud.size else None,
         reach=reach_of(raw[:, : len(columns)], [c["levels"] is not None for c in columns], unit),
-        predictions=_values_of(said[order].astype(float), site, numeric, repeats),
+        predictions=_values_of(called[order].astype(float), site, numeric, repeats),
         repeats=repeats,
     )
 
@@ -195,10 +189,8 @@ def _new_categories(
 def _rare_ones_risen(
     name: str, known: _Values, values: NDArray[Any], levels: Sequence[str], test: Test
 ) -> Finding | None:
-    members, test = (
-        _rest(values, known.marks),
-        replace(test, chance=test.chance / (len(levels) + 1)),
-    )
+    members = _rest(values, known.marks)
+    test = replace(test, chance=test.chance / (len(levels) + 1))
     if not known.rest or not (found := test.crowded(known.rest, members, _MARGIN)):
         return None
     level = dict(enumerate(levels)).get(int(values[members[0]][0]), "?")

@@ -8,7 +8,6 @@ __all__ = []
 # %% ../../../nbs/lib/compare/model/recipes.ipynb #7657d56f
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from ...callback.schedule import Cosine, Warmup
 from .blend import Blend
@@ -109,19 +108,20 @@ def _for_guesses(task: Task, run: Run) -> Run:
     return replace(run, optimizer=run.optimizer.replace(**decay))
 
 # %% ../../../nbs/lib/compare/model/recipes.ipynb #b1c7124f
-Methods: TypeAlias = Sequence[str] | Mapping[str, Spec | Sequence[Spec] | None] | None
+Settings = Mapping[str, Spec | Sequence[Spec] | None]  # By method; `None` for the library's own
 
 
-def method_runs(task: Task, base: Run, methods: Methods) -> dict[str, list[Run]]:
+def method_runs(task: Task, base: Run, wanted: Settings | None) -> dict[str, list[Run]]:
     "Each method's settings, ERM's first."
     runs, usable = _always(task, base), _usable_methods(task, base.steps)
-    default = [name for name in usable if not task.groups or name not in _NOT_OVER_GROUPS]
-    default = [] if task.guessed else default
-    wanted = default if methods is None else [methods] if isinstance(methods, str) else methods
+    if wanted is None:
+        left_out = ("irm", "vrex", "correlation") if task.groups else ()
+        wanted = {} if task.guessed else {name: None for name in usable if name not in left_out}
     if task.guessed and "balanced" not in wanted:
         del runs["balanced"]
-    for name in [name for name in wanted if name not in runs]:
-        own = wanted[name] if isinstance(wanted, Mapping) else None
+    for name, own in wanted.items():
+        if name in runs:
+            continue
         if own is None and name not in usable:
             raise InputError(
                 f"Method '{name}' cannot be used here; choose from {', '.join([*runs, *usable])}. "
@@ -134,9 +134,6 @@ def method_runs(task: Task, base: Run, methods: Methods) -> dict[str, list[Run]]
         specs = [specs[len(specs) // 2]] if task.guessed and own is None else specs
         runs[name] = [replace(base, methods=[spec], method=name) for spec in specs]
     return runs
-
-
-_NOT_OVER_GROUPS = ("irm", "vrex", "correlation")  # unless they are asked for
 
 # %% ../../../nbs/lib/compare/model/recipes.ipynb #5ad6c12d
 _TRAINED = {
@@ -180,7 +177,7 @@ def default_blend(task: Task, steps: int | None, tunes_on_sites: bool) -> Candid
         run = replace(_pooled(run), lr_schedule=Cosine(count, hold=count // 4))
         run = replace(run, dataset=task.name, method="blend", setting=name)
         options = [replace(run, optimizer=optimizer.replace(weight_decay=d)) for d in decays]
-        return Network(method="blend", description=name, options=options, by_loss=True)
+        return Network(method="blend", description=name, options=options, rule="loss")
 
     decays = [5e-4 * factor for factor in (1, 30, 300)[: 2 + tunes_on_sites]]
     line = part("linear part", [], steps or 150, 0.05, 5 / task.rows)

@@ -18,7 +18,8 @@ from torch import Tensor
 
 from ..inputs.catalog import KINDS
 from ..inputs.table import Columns
-from .description import About, Checked
+from .bands import Summary
+from .description import About
 from ...data.files import atomic_path, file_checksum
 from ...errors import InputError
 from ...models.backbones import version_1_backbone
@@ -34,7 +35,7 @@ class StoredMember:
     tensors: dict[str, Tensor]
 
 
-class _Entry(Checked, extra="allow"):
+class _Entry(Summary, extra="allow"):
     weight: float = Field(default=1.0, gt=0, le=1)
     key: str = ""
 
@@ -43,7 +44,7 @@ class _Entry(Checked, extra="allow"):
         return [item for item in (self.model_extra or {}).items() if item[1] is not None]
 
 
-class _Contents(Checked):
+class _Contents(Summary):
     members: list[_Entry] = Field(min_length=1, max_length=10)
     weights_sha256: str = ""
 
@@ -125,9 +126,8 @@ def _read_description(path: Path) -> tuple[About, _Contents]:
     kind = next((kind for kind in KINDS if stored.get(kind.key) is not None), Columns)
     try:
         own = TypeAdapter(dict[str, kind]).validate_python({kind.key: stored.get(kind.key) or {}})  # type: ignore[valid-type]
-        return About.model_validate(stored | {"inputs": own[kind.key]}), _Contents.model_validate(
-            stored
-        )
+        about = About.model_validate(stored | {"inputs": own[kind.key]})
+        return about, _Contents.model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "its parts"

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from scipy.special import expit, logit
 
+from .bands import Summary
 from ..scores.measures import Classes, Floats
 
 # %% ../../../nbs/lib/compare/model/site_spread.ipynb #02181a1f
-class SiteSpread(BaseModel):
+class SiteSpread(Summary):
     "How far a model's level was off at held-out sites, beyond chance."
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
     shift: float = Field(ge=0, le=1e6)  # The root mean square
     sites: int = Field(ge=2)
     within: float | None = Field(default=None, ge=0)  # A numeric target's deviation at one site

@@ -7,10 +7,10 @@ __all__ = []
 
 # %% ../../../nbs/lib/compare/model/training.ipynb #969a84fe
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -74,6 +74,16 @@ class Preparation:
         assert self.problem.raw is not None
         return Encoder(self.recipe)(self.problem.raw, rows)
 
+    @cached_property
+    def attribute(self) -> Indices | None:
+        "Every example's attribute, guessed from the training rows where it has none."
+        given, y, known = self.problem.attribute, self.problem.y, self.rows.known
+        if given is None or not len(blank := np.flatnonzero(given < 0)):
+            return given
+        guess, filled = fit_guesser(self.matrix(known), y[known], given[known]), given.copy()
+        filled[blank] = guess(self.matrix(blank), y[blank])
+        return filled
+
 # %% ../../../nbs/lib/compare/model/training.ipynb #d4f23eb5
 @dataclass(frozen=True)
 class Training(Preparation, ABC):
@@ -84,14 +94,17 @@ class Training(Preparation, ABC):
     folder: Path  # Of the runs
     cache: Path | None  # For work that is no run, if it is to be kept
     device: str | None
+    narrowed: dict[tuple[int, ...], Self] = field(default_factory=dict, kw_only=True)
 
     @abstractmethod
     def placed(self, run: Run) -> Run:
         "`run`, with these rows as its data."
 
-    @abstractmethod
-    def without(self, columns: tuple[int, ...]) -> "Training":
-        "The same rows, without some columns."
+    def without(self, columns: tuple[int, ...]) -> Self:
+        "The same rows, without some columns. Made once, so that candidates share what it learns."
+        if columns == self.drop:
+            return self
+        return self.narrowed.setdefault(columns, replace(self, drop=columns, narrowed={}))
 
     def network_inputs(self, rows: Indices) -> torch.Tensor | ImageFiles:
         "What a network reads."
@@ -99,10 +112,11 @@ class Training(Preparation, ABC):
             return self.inputs.unencoded(self.problem, list(rows))
         return torch.from_numpy(self.matrix(rows))
 
-    @cached_property
-    def attribute(self) -> Indices | None:
-        "Every example's attribute, guessed from the training rows where it has none."
-        return _filled_attribute(self)
+    @property
+    def group(self) -> Indices | None:
+        "Every example's class crossed with its attribute."
+        y, values = self.problem.y, len(self.problem.attributes)
+        return None if self.attribute is None else y * values + self.attribute
 
     @cached_property
     def reversing(self) -> tuple[int, ...]:
@@ -113,24 +127,9 @@ class Training(Preparation, ABC):
         return tuple(i for i, column in enumerate(columns) if column["name"] in names)
 
 # %% ../../../nbs/lib/compare/model/training.ipynb #96c11cfe
-def _filled_attribute(prepared: Preparation) -> Indices | None:
-    given, y, known = prepared.problem.attribute, prepared.problem.y, prepared.rows.known
-    if given is None or not len(blank := np.flatnonzero(given < 0)):
-        return given
-    guess, filled = fit_guesser(prepared.matrix(known), y[known], given[known]), given.copy()
-    filled[blank] = guess(prepared.matrix(blank), y[blank])
-    return filled
-
-
 def is_guessed(problem: Problem) -> bool:
     "Whether some examples have no attribute of their own."
     return problem.attribute is not None and bool((problem.attribute < 0).any())
-
-
-def group_codes(training: Training) -> Indices | None:
-    "Every example's group, which is its class crossed with its attribute."
-    problem, attribute = training.problem, training.attribute
-    return None if attribute is None else problem.y * len(problem.attributes) + attribute
 
 
 def describe(prepared: Preparation, method: str, rows: Indices, network: bool = False) -> About:

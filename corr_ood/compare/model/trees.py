@@ -27,7 +27,7 @@ from .description import About
 from .encoding import Indices, Matrix, step_widths
 from .model import Loading, Member, Model, Outputs
 from .saved import StoredMember
-from .training import Training, describe, group_codes
+from .training import Training, describe
 from ...data.files import atomic_path
 from ...data.streaming import ImageFiles
 
@@ -141,10 +141,8 @@ def _fit_trees(
         weight = None if sample.weight is None else sample.weight[known]
         return Pool(sample.x[known], y, weight=weight) if known.any() else None
 
-    model, watched = (
-        CatBoost(_settings(len(classes), train.x.shape[1], count, seed)),
-        valid and pool(valid),
-    )
+    model = CatBoost(_settings(len(classes), train.x.shape[1], count, seed))
+    watched = valid and pool(valid)
     model.fit(pool(train), eval_set=watched, early_stopping_rounds=None if watched is None else 25)
     return Trees(model, classes, n_out)
 
@@ -152,7 +150,7 @@ def _fit_trees(
 def _sample(training: Training, rows: Indices) -> _Sample:
     most = min(200_000, 20_000_000 // max(sum(step_widths(training.recipe)), 1))
     rows = rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, False)
-    group = group_codes(training)
+    group = training.group
     weight = None if group is None else compute_sample_weight("balanced", group[rows])
     return _Sample(training.matrix(rows), training.targets(rows), weight)
 

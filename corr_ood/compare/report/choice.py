@@ -6,19 +6,20 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/report/choice.ipynb #c1cbec01
+import re
+
 from ..contest.judge import Card
 from ..contest.verdict import Gain
 from ..read.nouns import counted
-from .outcome import Outcome, inert, some_of
+from .outcome import Account, Outcome, inert, some_of
 
 # %% ../../../nbs/lib/compare/report/choice.ipynb #664e39e3
 def against(outcome: Outcome, gain: Gain, baseline: Card, whose: str) -> str:
     "Such as 'AUC is 0.8 against 0.7 for ERM: better by 0.1 ± 0.05'."
     metric, ours, point = outcome.metric, outcome.cards[gain.name], outcome.judge.point
-    title = outcome.words.title
     size, margin = (metric.text(point * value) for value in (abs(gain.mean), gain.margin))
     text = (
-        f"{title} is {metric.text(ours.score)} against {metric.text(baseline.score)} for "
+        f"{metric.title} is {metric.text(ours.score)} against {metric.text(baseline.score)} for "
         f"{whose}: {'better' if gain.mean >= 0 else 'worse'} by {size} ± {margin}"
     )
     if gain.sites is None:
@@ -48,7 +49,7 @@ def _choice(outcome: Outcome) -> str:
     decision, saved = outcome.decision, outcome.saved.candidate
     if decision.saved is not decision.default:
         gain = next(gain for gain in decision.challenges if gain.name == saved.name)
-        whose = decision.default.candidate.name.replace("erm", "ERM", 1)
+        whose = re.sub("^erm", "ERM", decision.default.candidate.name)
         return f"Use {saved.name}. Its {against(outcome, gain, decision.default, whose)}."
     if saved.setting != "standard":
         return f"Use {saved.name}: it is {saved.description}. {_why_dropped(outcome)}"
@@ -62,8 +63,8 @@ def _choice(outcome: Outcome) -> str:
     return text
 
 # %% ../../../nbs/lib/compare/report/choice.ipynb #5a104366
-def verdict_text(outcome: Outcome) -> str:
+def verdict_text(outcome: Outcome, account: Account) -> str:
     "The choice of model, and the evidence for it."
-    text, noise = f"{_choice(outcome)} {outcome.on_the_others()}".strip(), outcome.words.noise
+    text, noise = f"{_choice(outcome)} {account.on_the_others}".strip(), account.noise
     margin = f" A ± is a 95% margin, which allows for {noise} and the number of methods tried."
     return inert(text + margin * ("±" in text))

@@ -6,7 +6,7 @@
 __all__ = []
 
 # %% ../../../nbs/lib/compare/report/groups.ipynb #a6895f6f
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,7 +14,14 @@ from ..contest.judge import Card, Row
 from ..contest.splits import FEWEST_ROWS
 from ..model.training import is_guessed
 from .choice import against
-from .outcome import Outcome, Words, interval_text, some_of, true_alarms
+from corr_ood.compare.report.outcome import (
+    Account,
+    Outcome,
+    interval_text,
+    some_of,
+    true_alarms,
+    where,
+)
 
 # %% ../../../nbs/lib/compare/report/groups.ipynb #a20df664
 def _overall(outcome: Outcome) -> str:
@@ -33,13 +40,11 @@ def _overall(outcome: Outcome) -> str:
 def _worst_group(outcome: Outcome) -> Iterator[str]:
     *groups, worst = outcome.saved.rows
     judged = [row for row in groups if row["domain"] in outcome.saved.evidence]
-    name, guessed = (
-        min(judged, key=lambda row: row["accuracy"])["domain"],
-        is_guessed(outcome.problem),
-    )
+    name = min(judged, key=lambda row: row["accuracy"])["domain"]
+    guessed = is_guessed(outcome.problem)
     claim = "it was" if guessed else "expect it to be"
     text = (
-        f"{outcome.where.capitalize()}, {claim} right about {worst['accuracy']:.0f}% of the time "
+        f"{where(outcome).capitalize()}, {claim} right about {worst['accuracy']:.0f}% of the time "
         f"in the {'guessed ' * guessed}group that it serves worst ({name}); the 95% interval is "
         f"{worst['low']:.0f}% to {worst['high']:.0f}%."
     )
@@ -79,42 +84,38 @@ def _interval_cells(row: Row, title: str) -> dict[str, str]:
     return {name: f"{row[key]:.1f}" for key, name in titles.items()}
 
 # %% ../../../nbs/lib/compare/report/groups.ipynb #234f6778
-class ByGroup(Outcome):
-    "A study that was judged by its worst group."
+def _reached(outcome: Outcome) -> str:
+    table, case = outcome.held_out, outcome.judge.aim.case
+    found = np.mean(table.called[table.y == case] == case)
+    others = table.take(table.y != case)
+    return (
+        f", and found {found:.0%} of those that were held out. It cleared "
+        f"{np.mean(others.called != case):.0%} of the others (95% interval "
+        f"{interval_text(outcome, others)}). {true_alarms(outcome).removesuffix('.')}"
+    )
 
-    template, yardstick = "groups.html", "erm"
 
-    @property
-    def words(self) -> Words:
-        part = "guessed " * is_guessed(self.problem) + "group"
-        return Words("worst-group accuracy (%)", part, "the finite examples")
+def by_group(outcome: Outcome) -> Account:
+    "The account of a study that was judged by its worst group."
+    part = "guessed " * is_guessed(outcome.problem) + "group"
 
-    def expectations(self) -> Iterator[str]:
-        return _worst_group(self)
-
-    def reached(self) -> str:
-        table, case = self.held_out, self.judge.aim.case
-        found = np.mean(table.called[table.y == case] == case)
-        others = table.take(table.y != case)
-        return (
-            f", and found {found:.0%} of those that were held out. It cleared "
-            f"{np.mean(others.called != case):.0%} of the others (95% interval "
-            f"{interval_text(self, others)}). {true_alarms(self).removesuffix('.')}"
-        )
-
-    def on_the_others(self) -> str:
-        return _others_over_groups(self)
-
-    def method_cells(self, card: Card) -> dict[str, str]:
-        cells = _interval_cells(card.rows[-1], f"worst {self.words.part} (%)")
+    def method_cells(card: Card) -> dict[str, str]:
+        cells = _interval_cells(card.rows[-1], f"worst {part} (%)")
         mean = np.mean([group.merits.mean() for group in card.evidence.values()])
         return cells | {"mean of groups (%)": f"{100 * mean:.1f}"}
 
-    def part_cells(self, rows: Sequence[Row]) -> list[dict[str, str]]:
-        return [_interval_cells(row, "accuracy (%)") for row in rows]
-
-    def notes(self) -> Iterator[str]:
-        yield (
+    return Account(
+        template="groups.html",
+        yardstick="erm",
+        part=part,
+        noise="the finite examples",
+        expectations=list(_worst_group(outcome)),
+        on_the_others=_others_over_groups(outcome),
+        method_cells=method_cells,
+        part_cells=lambda row: _interval_cells(row, "accuracy (%)"),
+        notes=[
             "Where a method has several settings, the worst group's validation accuracy chose "
             f"one. A group of fewer than {FEWEST_ROWS} tested examples does not count."
-        )
+        ],
+        reached=_reached(outcome) if outcome.judge.aim.sensitivity else "",
+    )

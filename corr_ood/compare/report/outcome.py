@@ -7,11 +7,9 @@ __all__ = []
 
 # %% ../../../nbs/lib/compare/report/outcome.ipynb #a44ff116
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -23,12 +21,15 @@ from ..contest.verdict import SiteRange
 from ..model.description import About
 from ..read.nouns import site_noun
 from ..read.problem import Problem
-from ..scores.intervals import share_count
-from ..scores.measures import Measure, share_interval
+from ..scores.intervals import share_count, share_interval
+from ..scores.measures import Measure
 
 # %% ../../../nbs/lib/compare/report/outcome.ipynb #aebf0fea
 @dataclass(frozen=True)
-class _Facts:
+class Outcome:
+    "What a study found, however it was judged."
+
+    problem: Problem
     judge: Judge
     cards: dict[str, Card]  # By the candidates' names
     decision: Decision
@@ -38,10 +39,6 @@ class _Facts:
     reliance: dict[str, float]  # By column
     folder: Path  # As the user wrote it
     after_labelling: str | None  # The command, if some images are offered for labelling
-
-    @property
-    def problem(self) -> Problem:
-        return self.judge.problem
 
     @property
     def metric(self) -> Measure:
@@ -66,19 +63,27 @@ class _Facts:
         return len(self.problem.domains) > 1
 
     @property
-    def where(self) -> str:
-        if not self.several:
-            return "on new examples from the same source"
-        return f"in the next {self.noun}" if self.problem.ordered else f"at a new {self.noun}"
-
-    @property
     def dropped(self) -> list[str]:
         "The columns that the saved model does without."
         kept = {column["name"] for column in self.about.columns}
         return [column["name"] for column in self.problem.columns if column["name"] not in kept]
 
 # %% ../../../nbs/lib/compare/report/outcome.ipynb #5b3ef83f
-def interval_text(outcome: _Facts, lines: HeldOut) -> str:
+def where(outcome: Outcome) -> str:
+    "What the scores hold for, such as 'at a new hospital'."
+    if not outcome.several:
+        return "on new examples from the same source"
+    return f"in the next {outcome.noun}" if outcome.problem.ordered else f"at a new {outcome.noun}"
+
+
+def beats(outcome: Outcome, yardstick: str) -> dict[str, bool]:
+    "Whether the saved model does better than that candidate, by site or group."
+    sign, theirs = 1 if outcome.metric.top else -1, outcome.cards[yardstick].evidence
+    ours = outcome.saved.evidence.items()
+    return {name: bool(sign * np.mean(e.merits - theirs[name].merits) > 0) for name, e in ours}
+
+
+def interval_text(outcome: Outcome, lines: HeldOut) -> str:
     "The 95% interval of the share of `lines` that are right. A row's seeds are averaged."
     rows, line = np.unique(lines.row, return_inverse=True)
     right = np.bincount(line, lines.called == lines.y) / np.bincount(line)
@@ -86,7 +91,7 @@ def interval_text(outcome: _Facts, lines: HeldOut) -> str:
     return f"{low:.0%} to {high:.0%}"
 
 
-def true_alarms(outcome: _Facts) -> str:
+def true_alarms(outcome: Outcome) -> str:
     "How many of the examples that were called a case are one, beside the share of cases."
     is_case = outcome.held_out.y == outcome.judge.aim.case
     if not (alarms := outcome.held_out.called == outcome.judge.aim.case).any():
@@ -96,67 +101,24 @@ def true_alarms(outcome: _Facts) -> str:
         f"{outcome.about.inputs.noun}s were cases."
     )
 
-# %% ../../../nbs/lib/compare/report/outcome.ipynb #2f02f5a1
-class Words(NamedTuple):
-    "What one judge calls things."
+# %% ../../../nbs/lib/compare/report/outcome.ipynb #5b5f833c
+@dataclass(frozen=True, kw_only=True)
+class Account:
+    "All in a report that depends on how the study was judged."
 
-    title: str  # The score that decides
+    template: str
+    yardstick: str  # The candidate that the saved model is set against
     part: str  # What one row of scores is about
     noise: str  # What a margin allows for
-
-# %% ../../../nbs/lib/compare/report/outcome.ipynb #5b5f833c
-class Outcome(_Facts, ABC):
-    "All that the sentences, the tables and the page may say."
-
-    template: ClassVar[str]
-    yardstick: ClassVar[str]  # The candidate that the saved model is set against
-
-    @property
-    @abstractmethod
-    def words(self) -> Words: ...
-
-    @property
-    def ranges(self) -> dict[str, SiteRange]:
-        "Of the saved model at the next site, by measure."
-        return {}
-
-    @abstractmethod
-    def expectations(self) -> Iterable[str]:
-        "The sentences on how well the saved model will do."
-
-    @abstractmethod
-    def on_the_others(self) -> str:
-        "What can be said of the methods that were not saved."
-
-    @abstractmethod
-    def method_cells(self, card: Card) -> dict[str, str]:
-        "One candidate's scores, by their titles."
-
-    @abstractmethod
-    def part_cells(self, rows: Sequence[Row]) -> list[dict[str, str]]:
-        "Likewise for each site or group."
-
-    @abstractmethod
-    def notes(self) -> Iterable[str]:
-        "How those scores were made."
-
-    def reached(self) -> str:
-        "A clause on the sensitivity that was reached, unless `expectations` gives it."
-        return ""
-
-    def blind_spots(self) -> list[str]:
-        "What these scores could not show."
-        return []
-
-    def page_facts(self) -> dict[str, Any]:
-        "What only its own template needs."
-        return {}
-
-    def beats(self) -> dict[str, bool]:
-        "Whether the saved model does better than the yardstick, by site or group."
-        sign, theirs = 1 if self.metric.top else -1, self.cards[self.yardstick].evidence
-        ours = self.saved.evidence.items()
-        return {name: bool(sign * np.mean(e.merits - theirs[name].merits) > 0) for name, e in ours}
+    expectations: list[str]  # How well the saved model will do
+    on_the_others: str  # What can be said of the methods that were not saved
+    method_cells: Callable[[Card], dict[str, str]]  # One candidate's scores, by their titles
+    part_cells: Callable[[Row], dict[str, str]]  # Likewise for one site or group
+    notes: list[str]  # How those scores were made
+    ranges: dict[str, SiteRange] = field(default_factory=dict)  # At the next site, by measure
+    reached: str = ""  # A clause on the sensitivity that was reached, unless `expectations` has it
+    blind_spots: Sequence[str] = ()  # What these scores could not show
+    page_facts: dict[str, object] = field(default_factory=dict)  # What only its template needs
 
 # %% ../../../nbs/lib/compare/report/outcome.ipynb #f033f961
 _ACTS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

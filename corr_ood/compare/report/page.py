@@ -17,7 +17,7 @@ import corr_ood
 from ..checks.shortcuts import shortcut_note
 from .choice import verdict_text
 from .flags import as_flags
-from .outcome import Outcome, inert
+from .outcome import Account, Outcome, beats, inert, where
 from .risks import risk_check
 from .summary import next_steps, summary
 from .tables import by_part
@@ -55,40 +55,41 @@ class _Bar:
     lost: bool
 
 
-def _bars(outcome: Outcome) -> list[_Bar]:
-    metric, beats = outcome.metric, outcome.beats()
-    both = zip(outcome.saved.rows, outcome.cards[outcome.yardstick].rows, strict=True)
-    pairs = {a["domain"]: [a[metric.key], b[metric.key]] for a, b in both if a["domain"] in beats}
+def _bars(outcome: Outcome, yardstick: str) -> list[_Bar]:
+    metric, won = outcome.metric, beats(outcome, yardstick)
+    both = zip(outcome.saved.rows, outcome.cards[yardstick].rows, strict=True)
+    pairs = {a["domain"]: [a[metric.key], b[metric.key]] for a, b in both if a["domain"] in won}
     longest = metric.top or max(map(max, pairs.values()), default=0) or 1
     return [
-        _Bar(name, [value / longest for value in pair], [*map(metric.text, pair)], not beats[name])
+        _Bar(name, [value / longest for value in pair], [*map(metric.text, pair)], not won[name])
         for name, pair in pairs.items()
     ]
 
 # %% ../../../nbs/lib/compare/report/page.ipynb #745a23a9
-def report_page(outcome: Outcome, methods: Table, gallery: str) -> str:
+def report_page(outcome: Outcome, account: Account, methods: Table, gallery: str) -> str:
     "The HTML of `report.html`. `gallery` is a section of HTML."
     shortcuts = {s.column: shortcut_note(outcome.problem, s) for s in outcome.findings.shortcuts}
     everyone = [row for card in outcome.cards.values() for row in card.rows]
     used = [column["name"] for column in outcome.about.columns]
     classes, case = outcome.problem.classes, outcome.judge.aim.case
-    page = _TEMPLATES.get_template(outcome.template).render(
-        outcome.page_facts(),
-        bars=_bars(outcome),
+    page = _TEMPLATES.get_template(account.template).render(
+        account.page_facts,
+        bars=_bars(outcome, account.yardstick),
         outcome=outcome,
         noun=outcome.noun,
-        summary=summary(outcome),
+        where=where(outcome),
+        summary=summary(outcome, account),
         steps=next_steps(outcome),
         gallery=gallery,
         case=None if case is None else classes[case],
         risks=risk_check(outcome) if classes else None,
-        own=by_part(outcome, outcome.saved.rows, with_method=False),
+        own=by_part(account, outcome.saved.rows, with_method=False),
         columns=used and [*used, *outcome.about.inputs.own_columns],
         reliance=[(n, rise) for n, rise in outcome.reliance.items() if n in used and rise >= 0.005],
         shortcuts=shortcuts,
-        verdict=verdict_text(outcome),
+        verdict=verdict_text(outcome, account),
         methods=methods,
-        everything=by_part(outcome, everyone, with_method=True),
+        everything=by_part(account, everyone, with_method=True),
         findings=[note for note in outcome.findings.table.notes if note not in shortcuts.values()],
         written=f"{date.today().isoformat()} by corr_ood {corr_ood.__version__}",
     )

@@ -13,8 +13,9 @@ import numpy as np
 from ..contest.held_out import HeldOut
 from ..model.encoding import Indices
 from ..read.nouns import counted
-from .outcome import Outcome
+from .outcome import Outcome, where
 from ..scores.intervals import share_count
+from ..scores.measures import event_risks
 from ...experiment.table import Table
 
 # %% ../../../nbs/lib/compare/report/risks.ipynb #0f7aa9d2
@@ -39,22 +40,21 @@ class _Rates:
 
 
 def _rates(lines: HeldOut, case: int | None, unit: Indices) -> _Rates:
-    event = lines.answers.argmax(1) if case is None else np.full(len(lines.y), case)
-    risk = lines.answers[np.arange(len(event)), event].clip(0, 1)
+    happened, risk = event_risks(lines.answers, lines.y, case)
     rows, first = np.unique(lines.row, return_index=True)
-    worth = share_count((lines.y == event)[first], unit[rows])
-    return _Rates(float(risk.mean()), float(np.mean(lines.y == event)), len(rows), worth)
+    worth = share_count(happened[first], unit[rows])
+    return _Rates(float(risk.mean()), float(happened.mean()), len(rows), worth)
 
 # %% ../../../nbs/lib/compare/report/risks.ipynb #38f1ec50
 def _answer(outcome: Outcome, parts: list[_Rates]) -> list[str]:
     noun = outcome.noun if outcome.several else "fifth"
-    among, where = f"of {counted(len(parts), noun)}", outcome.where
-    if gaps := sorted(f"{100 * part.gap:4.1f}" for part in parts if part.is_off):
-        sizes = " to ".join(dict.fromkeys([gaps[0].strip(), gaps[-1].strip()]))
+    among = f"of {counted(len(parts), noun)}"
+    if gaps := sorted(100 * part.gap for part in parts if part.is_off):
+        sizes = " to ".join(dict.fromkeys([f"{gaps[0]:.1f}", f"{gaps[-1]:.1f}"]))
         mostly = len(gaps) <= len(parts) / 10
-        verdict = "Mostly, but not always" if mostly else f"Not {where}"
+        verdict = "Mostly, but not always" if mostly else f"Not {where(outcome)}"
         cure = " Recalibrating there can correct that." * outcome.several
-        until = f" {where}, until it is recalibrated there" * outcome.several
+        until = f" {where(outcome)}, until it is recalibrated there" * outcome.several
         return [
             f"{verdict}: in {len(gaps)} {among} the average risk was off by {sizes} points.{cure}",
             "Its probabilities can mostly be used as risks, but not always."

@@ -7,17 +7,23 @@ __all__ = []
 
 # %% ../../../nbs/lib/compare/report/sites.ipynb #9d5b5321
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ..contest.held_out import HeldOut
-from ..contest.judge import Card, Row, mean_of_known
+from ..contest.judge import Row, mean_of_known
 from ..contest.verdict import SiteRange, is_ruled_out, next_site_range
 from ..read.nouns import counted
 from .choice import against
-from .outcome import Outcome, Words, interval_text, some_of, true_alarms
+from corr_ood.compare.report.outcome import (
+    Account,
+    Outcome,
+    beats,
+    interval_text,
+    some_of,
+    true_alarms,
+    where,
+)
 from ..scores.measures import MEASURES
 
 # %% ../../../nbs/lib/compare/report/sites.ipynb #e5a19774
@@ -44,25 +50,23 @@ def _found(table: HeldOut, label: int | None) -> float:
     return float(np.mean(table.called[table.y == label] == label))
 
 
-def _about(outcome: Outcome, key: str, whom: str) -> str:
-    span = outcome.ranges[key]
+def _about(outcome: Outcome, span: SiteRange, key: str, whom: str) -> str:
     spread = "" if outcome.several else f"; 95% interval {_interval(outcome, key)}"
     if span.low is not None and span.high is not None:
         spread = f"; range {_number(span.low, key)} to {_number(span.high, key)}"
     return f"about {_number(span.mean, key)} of {whom} ({key}{spread})"
 
 # %% ../../../nbs/lib/compare/report/sites.ipynb #240fe5d9
-def _expected(outcome: Outcome) -> list[str]:
-    ranges, classes, aim = outcome.ranges, outcome.problem.classes, outcome.judge.aim
-    opening = f"{outcome.where.capitalize()}, expect it to"
+def _expected(outcome: Outcome, ranges: dict[str, SiteRange]) -> list[str]:
+    classes, aim = outcome.problem.classes, outcome.judge.aim
+    opening = f"{where(outcome).capitalize()}, expect it to"
     mean = {key: _number(span.mean, key) for key, span in ranges.items()}
     if not classes:
         claim = f"miss {outcome.target} by about {mean['mae']} on average."
         return [f"{opening} {claim}{_spread(outcome, ranges['mae'], 'mae')}"]
     table, shares = outcome.held_out, np.bincount(outcome.held_out.y) / len(outcome.held_out.y)
-    always = np.mean(
-        [np.mean(site.y == shares.argmax()) for site in table.by(table.domain).values()]
-    )
+    sites = table.by(table.domain).values()
+    always = np.mean([np.mean(site.y == shares.argmax()) for site in sites])
     right = f"right about {mean['accuracy']} of the time"
     right += f" (always answering '{classes[shares.argmax()]}' averages {always:.0%})."
     lopsided = aim.has_cutoff or shares.max() >= 0.75
@@ -72,9 +76,11 @@ def _expected(outcome: Outcome) -> list[str]:
             found = [f"{_found(table, k):.0%} of '{classes[k]}'" for k in np.unique(table.y)]
             text += f" It found {some_of(found)}. For a sensitivity, set positive to the case."
         return [text]
-    clears = f"clears {_about(outcome, 'specificity', 'the others')}. {true_alarms(outcome)}"
+    cleared = _about(outcome, ranges["specificity"], "specificity", "the others")
+    clears = f"clears {cleared}. {true_alarms(outcome)}"
     if not lopsided:
-        return [text, f"It finds {_about(outcome, 'sensitivity', 'the cases')}, and {clears}"]
+        finds = _about(outcome, ranges["sensitivity"], "sensitivity", "the cases")
+        return [text, f"It finds {finds}, and {clears}"]
     text = f"{opening} find about {mean['sensitivity']} of the cases (sensitivity)."
     text += f"{_spread(outcome, ranges['sensitivity'], 'sensitivity')} It is {right}"
     misses_most = ranges["sensitivity"].mean < 50 and not aim.has_cutoff
@@ -95,13 +101,13 @@ _PLAINLY = {
 def _against_constant(outcome: Outcome) -> str:
     if not outcome.saved.candidate.reads_inputs:
         return "No model did better than a constant guess, which ignores every input."
-    beats, opening = outcome.beats(), f"Judged by {_PLAINLY[outcome.metric.key]}, it"
-    losses = [site for site in beats if not beats[site]]
+    better, opening = beats(outcome, "constant"), f"Judged by {_PLAINLY[outcome.metric.key]}, it"
+    losses = [site for site in better if not better[site]]
     if not outcome.several:
         return f"{opening} {'does not beat' if losses else 'beats'} a constant guess."
-    sites = counted(len(beats), outcome.noun)
-    text = f"{opening} beats a constant guess at {len(beats) - len(losses)} of {sites}"
-    if len(losses) >= len(beats) / 2 and losses:
+    sites = counted(len(better), outcome.noun)
+    text = f"{opening} beats a constant guess at {len(better) - len(losses)} of {sites}"
+    if len(losses) >= len(better) / 2 and losses:
         return f"{text}, and not at {some_of(losses)}. Do not rely on it as it is."
     return f"{text}, but not at {some_of(losses)}." if losses else f"{text}."
 
@@ -124,10 +130,12 @@ def _sizes(outcome: Outcome, site: HeldOut) -> dict[str, float]:
         each = {k: len(np.unique(unit[site.y == k])) for k in np.unique(site.y).tolist()}
         even = len(each) ** 2 / sum(1 / count for count in each.values())
         sizes |= {"balanced_accuracy": even, "auc": even, "sensitivity": each.get(case, even)}
+        if case is not None:
+            sizes["specificity"] = each.get(1 - case, even)
     return sizes
 
 
-def _ranges(outcome: Outcome) -> dict[str, SiteRange]:
+def site_ranges(outcome: Outcome) -> dict[str, SiteRange]:
     "Of the saved model. Calibration is mostly noise at one site, and has a table instead."
     rows, keys = outcome.saved.rows, [*MEASURES]
     keys.remove("calibration_error")
@@ -198,49 +206,29 @@ def _notes(outcome: Outcome) -> Iterator[str]:
         noun = outcome.noun
         yield f"Each fold trains on one {noun}, so methods that compare several need a third."
 
-
-def _has_gap(rows: Sequence[Row]) -> bool:
-    return any(row["in_domain"] is not None for row in rows)
-
 # %% ../../../nbs/lib/compare/report/sites.ipynb #123186df
-class BySite(Outcome):
-    "A study whose sites were held out in turn."
-
-    template, yardstick = "sites.html", "constant"
-
-    @property
-    def words(self) -> Words:
-        return Words(self.metric.title, self.noun, f"differences from {self.noun} to {self.noun}")
-
-    @cached_property
-    def ranges(self) -> dict[str, SiteRange]:
-        return _ranges(self)
-
-    def expectations(self) -> list[str]:
-        return [*_expected(self), _against_constant(self)]
-
-    def on_the_others(self) -> str:
-        return _others_over_sites(self)
-
-    def method_cells(self, card: Card) -> dict[str, str]:
-        return _cells(card.rows, self.metric.key, _has_gap(self.cards["erm"].rows))
-
-    def part_cells(self, rows: Sequence[Row]) -> list[dict[str, str]]:
-        with_gap = _has_gap(rows)
-        return [_cells([row], self.metric.key, with_gap) for row in rows]
-
-    def notes(self) -> Iterator[str]:
-        return _notes(self)
-
-    def blind_spots(self) -> list[str]:
-        text = "There is one source, so a shortcut would not show in this score."
-        return [] if self.several else [f"{text} {self.about.inputs.cure}"]
-
-    def page_facts(self) -> dict[str, Any]:
-        shown = {*MEASURES} - {"log_loss"} | {self.metric.key}
-        lopsided = _lopsided_sites(self) if self.problem.classes and self.several else []
-        return {
-            "ranges": [(MEASURES[key], span) for key, span in self.ranges.items() if key in shown],
+def by_site(outcome: Outcome) -> Account:
+    "The account of a study whose sites were held out in turn."
+    noun, key, ranges = outcome.noun, outcome.metric.key, site_ranges(outcome)
+    with_gap = any(row["in_domain"] is not None for row in outcome.cards["erm"].rows)
+    shown = {*MEASURES} - {"log_loss"} | {key}
+    lopsided = _lopsided_sites(outcome) if outcome.problem.classes and outcome.several else []
+    one_source = "There is one source, so a shortcut would not show in this score."
+    return Account(
+        template="sites.html",
+        yardstick="constant",
+        part=noun,
+        noise=f"differences from {noun} to {noun}",
+        expectations=[*_expected(outcome, ranges), _against_constant(outcome)],
+        on_the_others=_others_over_sites(outcome),
+        method_cells=lambda card: _cells(card.rows, key, with_gap),
+        part_cells=lambda row: _cells([row], key, with_gap),
+        notes=list(_notes(outcome)),
+        ranges=ranges,
+        blind_spots=[] if outcome.several else [f"{one_source} {outcome.about.inputs.cure}"],
+        page_facts={
+            "ranges": [(MEASURES[name], span) for name, span in ranges.items() if name in shown],
             "lopsided": some_of(lopsided) if lopsided else None,
             "calibration": MEASURES["calibration_error"],
-        }
+        },
+    )

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..model.adjusting import rows_to_label
 from ..read.nouns import counted
-from .outcome import Outcome, inert, some_of
+from .outcome import Account, Outcome, inert, some_of
 from .risks import risk_check
 
 # %% ../../../nbs/lib/compare/report/summary.ipynb #806a3570
@@ -28,11 +28,11 @@ def _tested(outcome: Outcome) -> str:
     return f"{text} on {examples} at {sites}, each time trained only on {others}."
 
 
-def _caveats(outcome: Outcome) -> Iterator[str]:
+def _caveats(outcome: Outcome, account: Account) -> Iterator[str]:
     aim, findings = outcome.judge.aim, outcome.findings
     if aim.sensitivity:
         share = f"{100 * aim.sensitivity:g}%"
-        yield f"Its cut-off aims to find {share} of the cases{outcome.reached()}."
+        yield f"Its cut-off aims to find {share} of the cases{account.reached}."
     if (unit := outcome.problem.unit) is not None:
         name = f"'{outcome.problem.unit_name}'" if outcome.problem.unit_name else "unit"
         yield (
@@ -45,7 +45,7 @@ def _caveats(outcome: Outcome) -> Iterator[str]:
     if findings.copies.are_many:
         yield findings.copies.note
     yield from findings.alarms
-    yield from outcome.blind_spots()
+    yield from account.blind_spots
 
 # %% ../../../nbs/lib/compare/report/summary.ipynb #5b80cc9e
 def _adapting(outcome: Outcome) -> Iterator[str]:
@@ -62,11 +62,11 @@ def _adapting(outcome: Outcome) -> Iterator[str]:
         yield f"{opening} brought no safe gain, so the model does not adapt."
 
 
-def summary(outcome: Outcome) -> list[str]:
+def summary(outcome: Outcome, account: Account) -> list[str]:
     "The sentences that open the report."
     risks = risk_check(outcome).notes[1:] if outcome.problem.classes else []
-    scores = *outcome.expectations(), *risks, *_adapting(outcome)
-    return [inert(text) for text in (_tested(outcome), *scores, *_caveats(outcome))]
+    scores = *account.expectations, *risks, *_adapting(outcome)
+    return [inert(text) for text in (_tested(outcome), *scores, *_caveats(outcome, account))]
 
 # %% ../../../nbs/lib/compare/report/summary.ipynb #8f114718
 def next_steps(outcome: Outcome) -> list[tuple[str, str]]:

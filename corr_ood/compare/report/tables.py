@@ -10,18 +10,18 @@ from collections.abc import Iterator, Sequence
 
 from ..contest.judge import Row
 from ..read.nouns import counted
-from .outcome import Outcome
+from .outcome import Account, Outcome
 from ...experiment.plot import row_label
 from ...experiment.run import Run, Spec
 from ...experiment.table import Table
 
 # %% ../../../nbs/lib/compare/report/tables.ipynb #a1d1a1f0
-def by_method(outcome: Outcome) -> Table:
+def by_method(outcome: Outcome, account: Account, notes: Sequence[str]) -> Table:
     "One line for each candidate."
     gains, metric = {gain.name: gain for gain in outcome.decision.gains}, outcome.metric
     lines = []
     for name, card in outcome.cards.items():
-        cells = outcome.method_cells(card)
+        cells = account.method_cells(card)
         if gains:
             (first, *others), size, margin = cells.items(), "", ""
             if gain := gains.get(name):
@@ -30,19 +30,20 @@ def by_method(outcome: Outcome) -> Table:
                 margin = metric.text(gain.margin * outcome.judge.point)
             cells = dict([first, ("gain over ERM", size), ("margin", margin), *others])
         lines.append([name, *cells.values()])
-    return Table(["method", *cells], lines)
+    return Table(["method", *cells], lines, notes)
 
 
-def by_part(outcome: Outcome, rows: Sequence[Row], with_method: bool) -> Table:
+def by_part(account: Account, rows: Sequence[Row], with_method: bool) -> Table:
     "One line for each of `rows`, which are sites or groups."
-    lines, part = [], outcome.words.part
-    for row, cells in zip(rows, outcome.part_cells(rows), strict=True):
+    lines, part = [], account.part
+    for row in rows:
+        cells = account.part_cells(row)
         method = f"{row_label(row['method'], row['setting'])}: " * with_method
         lines.append([method + row["domain"], *cells.values(), f"{row['n']:,}"])
     return Table([f"method and {part}" if with_method else part, *cells, "examples"], lines)
 
 # %% ../../../nbs/lib/compare/report/tables.ipynb #50c8f996
-def method_notes(outcome: Outcome, erm: Run, folds: int) -> Iterator[str]:
+def method_notes(outcome: Outcome, account: Account, erm: Run, folds: int) -> Iterator[str]:
     "How the scores were made."
     inputs, aim = outcome.about.inputs, outcome.judge.aim
     model = "a linear model" if erm.model == Spec("mlp", hidden=[]) else f"the model {erm.model}"
@@ -54,7 +55,7 @@ def method_notes(outcome: Outcome, erm: Run, folds: int) -> Iterator[str]:
     yield from inputs.method_notes()
     if aim.has_cutoff:
         yield "Each fold's cut-off was chosen without the examples that it is scored on."
-    yield from outcome.notes()
+    yield from account.notes
     if outcome.decision.gains:
         yield "A gain is in the first column's units, and counts only if it exceeds its margin."
     if outcome.saved is not outcome.decision.default:

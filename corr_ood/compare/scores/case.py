@@ -8,8 +8,8 @@ __all__ = []
 # %% ../../../nbs/lib/compare/scores/case.ipynb #e424bb3d
 import re
 from collections.abc import Sequence
-from numbers import Real
 
+from ..read.labels import class_places
 from ...errors import InputError
 
 # %% ../../../nbs/lib/compare/scores/case.ipynb #6eca7685
@@ -38,14 +38,9 @@ def usual_partners(name: str) -> list[str]:
 
 
 def _named_case(classes: Sequence[str], positive: object) -> int:
-    spellings = [str(positive)]
-    if isinstance(positive, Real) and float(positive) % 1 == 0:  # 1.0 and True may mean "1"
-        spellings += [str(int(float(positive))), str(bool(positive)) * (positive in (0, 1))]
-    for names in (list(classes), [name.casefold() for name in classes]):
-        for spelling in [*spellings, *(s.strip().casefold() for s in spellings)]:
-            if names.count(spelling) == 1:
-                return names.index(spelling)
-    raise InputError(f"positive is '{positive}', and the classes are {' and '.join(classes)}.")
+    if (case := class_places([str(positive)], classes)[0]) is None:
+        raise InputError(f"positive is '{positive}', and the classes are {' and '.join(classes)}.")
+    return case
 
 
 def find_case(classes: Sequence[str], positive: object = None) -> tuple[int, bool]:

@@ -11,8 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .intervals import Values, Versions, resampled_interval, share_count
-from .measures import Classes, share_interval
+from corr_ood.compare.scores.intervals import (
+    Values,
+    Versions,
+    resampled_interval,
+    share_count,
+    share_interval,
+)
+from .measures import Classes
 
 # %% ../../../nbs/lib/compare/scores/judges.ipynb #c852e473
 def class_stand_ins(y: Values, called: Values, classes: int) -> Versions:

@@ -13,9 +13,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
-
-from ...errors import InputError
 
 # %% ../../../nbs/lib/compare/scores/measures.ipynb #65beb11b
 @dataclass(frozen=True)
@@ -71,15 +68,6 @@ MEASURES = {
         ("mae", "MAE", None),
     ]
 }
-
-
-def find_metric(name: str | None, classify: bool) -> Measure:
-    "The measure that a verdict goes by."
-    allowed = "brier log-loss accuracy balanced-accuracy auc" if classify else "rmse mae"
-    name = allowed.split()[0] if name is None else str(name).lower().replace("_", "-")
-    if name not in allowed.split():
-        raise InputError(f"For this target, metric must be one of: {allowed}; got '{name}'.")
-    return MEASURES[name.replace("-", "_")]
 
 # %% ../../../nbs/lib/compare/scores/measures.ipynb #092c0996
 Floats = NDArray[np.float64]
@@ -179,13 +167,3 @@ def number_scores(predicted: Floats, y: NDArray[Any]) -> Scores:
     misses = np.abs(np.ravel(predicted).astype(float) - np.ravel(y))
     rmse = float(np.sqrt(np.mean(misses**2)))
     return {"accuracy": None, "rmse": rmse, "mae": float(misses.mean())}
-
-# %% ../../../nbs/lib/compare/scores/measures.ipynb #c944325f
-def share_interval(share: float, count: float, level: float = 0.95) -> tuple[float, float]:
-    "Wilson's interval, from 0 to 1, for a `share` of `count` rows."
-    if count <= 0:
-        return 0.0, 1.0
-    added = float(ndtri(0.5 + level / 2)) ** 2 / count
-    reach = (added * share * (1 - share) + added**2 / 4) ** 0.5
-    low, high = ((share + added / 2 + side * reach) / (1 + added) for side in (-1, 1))
-    return max(0.0, min(low, share)), min(1.0, max(high, share))
