@@ -67,10 +67,15 @@ class Owner:
         return same and set(self.candidates) <= set(other.candidates)
 
 
+def _as_owner(
+    identity: tuple[str, int, list[str]], options: dict[str, object] | None = None
+) -> Owner:
+    return Owner(*identity, options)
+
+
 def _read_owner(out: Path) -> Owner | None:
     "What `compare.json` says, if there is one."
-    path = out / "compare.json"
-    return read_json(path, lambda identity, options=None: Owner(*identity, options))
+    return read_json(out / "compare.json", _as_owner)
 
 # %% ../../../nbs/lib/compare/contest/workspace.ipynb #fc6373d9
 def _is_ours(run: dict[str, object]) -> bool:

@@ -120,6 +120,8 @@ def method_runs(task: Task, base: Run, wanted: Settings | None) -> dict[str, lis
     if task.guessed and "balanced" not in wanted:
         del runs["balanced"]
     for name, own in wanted.items():
+        if name in runs and own:
+            raise InputError(f"'{name}' has settings of its own. Give your method another name.")
         if name in runs:
             continue
         if own is None and name not in usable:
