@@ -37,9 +37,9 @@ __all__ = ['ALP', 'AverageWeights', 'AveragedDraws', 'BATCHNORM', 'BENCHMARKS', 
 # ruff: noqa: F401
 
 # %% ../nbs/lib/all.ipynb #95478e72
+from .bench.records import table_results
 from .bench.suite import BENCHMARKS, Benchmark, benchmark, benchmark_table, read_benchmarks
 from .bench.timing import Timing, take_turns
-from .bench.unseen_records import table_results
 
 # %% ../nbs/lib/all.ipynb #f6141b92
 from .callback.adjust import LogitAdjust
@@ -111,9 +111,10 @@ from .experiment.parts import adam, evaluate, sgd, squared_error
 from .experiment.plot import plot_comparison, plot_curves, plot_scores
 from .experiment.publish import PRESETS, Experiment, accuracy_of, matching, publish
 from .experiment.report import FORMATS, Report, compare_rules, report
+from .experiment.rules import METRICS, RULES, extrapolated
 from .experiment.run import Run, Spec
 from .experiment.search import contest, grid, log_uniform, random_search
-from .experiment.select import METRICS, RULES, Choice, extrapolated, select
+from .experiment.select import Choice, select
 from .experiment.store import Result, read_runs
 from .experiment.sweep import sweep
 from .experiment.table import Table, score_table

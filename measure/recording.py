@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from corr_ood.bench.records import records_folder
 from corr_ood.experiment.environment import describe_environment
+from corr_ood.experiment.shipped import RESULTS
 from corr_ood.experiment.store import write_json
 from corr_ood.models.tools import pick_device
 
@@ -15,7 +15,7 @@ def record_each(kind: str, names: Sequence[str], measured: Callable[[str], objec
     "Measure the `names` that the command line asks for, and write each to `results/kind`."
     parser = argparse.ArgumentParser(description=f"Rewrite the records in results/{kind}.")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(names)}")
-    parser.add_argument("--out", type=Path, default=records_folder(kind), help="another folder")
+    parser.add_argument("--out", type=Path, default=RESULTS / kind, help="another folder")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in names]:
         parser.error(f"Nothing is called '{unknown[0]}'. Choose from {', '.join(names)}.")

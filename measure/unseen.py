@@ -20,7 +20,6 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
-from corr_ood.bench.unseen_records import GroupRecord, SiteRecord
 from corr_ood.compare.deploy import predict
 from corr_ood.compare.recalibration import recalibrate
 from corr_ood.compare.study import compare
@@ -124,6 +123,24 @@ def _recalibrated(
     return trials
 
 
+@dataclass(frozen=True)
+class SiteRecord:
+    "One table's comparison, and its saved model at the sites that were held back."
+
+    table: str
+    methods: list[str]
+    rows: int  # That `compare` saw
+    sites: int
+    saved: str
+    gains: list[dict[str, object]]  # The fields of each `Gain`, and `wins`
+    range: list[float] | None  # For the next site's error
+    errors: list[float]  # By held-back site
+    capped_errors: list[float]  # On as many rows as the other sites had
+    linear: float  # The mean error of scikit-learn's default linear model
+    boosted: float
+    recalibrated: list[tuple[float, float]]  # The error before and after, by trial
+
+
 def _site_record(name: str, methods: Sequence[str], study: Path) -> SiteRecord:
     parts = held_back(table := site_table(name))
     task = "classification" if table.classify else "regression"
@@ -173,6 +190,19 @@ _ATTRIBUTES = {
     "bank": ("contact", "cellular"),
     "bike": ("season", 3),
 }
+
+
+@dataclass(frozen=True)
+class GroupRecord:
+    "Worst-group accuracies on a table that was resampled to have a shortcut."
+
+    table: str
+    saved: str
+    low: float  # The interval that `compare` gave
+    high: float
+    ours: float
+    weighted: float  # A logistic regression with the groups weighted equally
+    pooled: float
 
 
 def _group_record(name: str, study: Path) -> GroupRecord:

@@ -1,13 +1,9 @@
 "The benchmark command. Nothing here looks at how long anything took."
 
 import json
-import multiprocessing
-import os
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from multiprocessing.connection import Connection
-from types import SimpleNamespace
 
 import pytest
 
@@ -24,22 +20,7 @@ def test_sections_are_measured_and_saved(cli, tmp_path):
 
 def test_the_resnets_take_turns(monkeypatch):
     # Threads stand in for the processes, each of which would spend seconds on its imports.
-    class Thread(threading.Thread):
-        def __init__(self, target, args):
-            *arguments, pipe = args
-            super().__init__(target=target, args=(*arguments, Connection(os.dup(pipe.fileno()))))
-            self.parent = pipes.pop()
-
-        def kill(self):
-            self.parent.send(False)
-
-    def pipe():
-        here, there = multiprocessing.Pipe()
-        pipes.append(here)
-        return here, there
-
-    pipes, context = [], SimpleNamespace(Pipe=pipe, Process=Thread)
-    monkeypatch.setattr(training, "multiprocessing", SimpleNamespace(get_context=lambda _: context))
+    monkeypatch.setattr(training, "ProcessPoolExecutor", lambda n, _: ThreadPoolExecutor(n))
     monkeypatch.setattr(training, "has_bfloat16", lambda device: False)
     (timing,) = training.time_resnet("cpu", quick=True)
     assert (len(timing.ours), len(timing.baseline), len(timing.megabytes)) == (1, 1, 2)

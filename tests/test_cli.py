@@ -14,7 +14,7 @@ from PIL import Image
 
 from corr_ood.commands.report import _RULES
 from corr_ood.experiment.publish import shipped_folder
-from corr_ood.experiment.select import RULES
+from corr_ood.experiment.rules import RULES
 from corr_ood.experiment.store import Result, write_json
 from corr_ood.papers import demo
 from corr_ood.papers.catalog import EXPERIMENTS

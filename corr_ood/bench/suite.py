@@ -14,10 +14,10 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
-import corr_ood
 from .timing import Timing, run_alone
 from ..errors import InputError
 from ..experiment.run import Stored
+from ..experiment.shipped import RESULTS
 from ..experiment.store import read_json, write_json
 from ..experiment.table import Table
 
@@ -96,17 +96,15 @@ def benchmark(
 # %% ../../nbs/lib/bench/suite.ipynb #b97efb45
 def shipped_timings(kind: str) -> Path:
     "Where the records for a kind of device are, inside the package."
-    return Path(corr_ood.__file__).parent / "results" / "speed" / kind
+    return RESULTS / "speed" / kind
 
 # %% ../../nbs/lib/bench/suite.ipynb #5274ce33
 def read_benchmarks(
     folder: Path | str | None = None,  # By default, the CPU records that ship with the package
 ) -> dict[str, Benchmark]:
     "The records in a folder, by name."
-    found = (
-        read_json(path, _parsed)
-        for path in sorted(Path(folder or shipped_timings("cpu")).glob("*.json"))
-    )
+    paths = sorted(Path(folder or shipped_timings("cpu")).glob("*.json"))
+    found = (read_json(path, _parsed) for path in paths)
     return {record.name: record for record in found if record}
 
 # %% ../../nbs/lib/bench/suite.ipynb #5b923928

@@ -9,8 +9,6 @@ __all__ = []
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -26,10 +24,8 @@ while waiting.is_alive(): pass
 """
 
 
-@contextmanager
-def _busy_neighbour() -> Iterator["subprocess.Popen[bytes]"]:
-    with subprocess.Popen([sys.executable, "-c", _BUSY], stdin=subprocess.PIPE) as process:
-        yield process
+def _busy_neighbour() -> "subprocess.Popen[bytes]":
+    return subprocess.Popen([sys.executable, "-c", _BUSY], stdin=subprocess.PIPE)
 
 # %% ../../nbs/lib/bench/threads.ipynb #21279e38
 def _seconds(setting: str, steps: int) -> list[float]:

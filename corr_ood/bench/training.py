@@ -7,15 +7,14 @@ __all__ = []
 
 # %% ../../nbs/lib/bench/training.ipynb #5849ce10
 import multiprocessing
-import pickle
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import Connection
 from tempfile import TemporaryDirectory
 
-import cloudpickle
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -101,12 +100,15 @@ def _our_resnet_step(depth: int, device: str, precision: str) -> Callable[[], No
     return partial(fit_from, build_learner(run, *load_run_data(run), torch.device(device)), 0)
 
 # %% ../../nbs/lib/bench/training.ipynb #6949d183
-def _step_on_request(build: bytes, device: str, pipe: Connection) -> None:
-    step = pickle.loads(build)()  # packed by `_apart`
-    while pipe.recv():
-        step()
-        finish_work(device)
-        pipe.send(peak_megabytes())
+_OWN = threading.local()  # The step that a side's process has built
+
+
+def _step(build: Callable[[], Callable[[], object]], device: str) -> float | None:
+    if not hasattr(_OWN, "step"):
+        _OWN.step = build()
+    _OWN.step()
+    finish_work(device)
+    return peak_megabytes()
 
 
 @contextmanager
@@ -114,23 +116,8 @@ def _apart(
     build: Callable[[], Callable[[], object]], device: str
 ) -> Iterator[Callable[[], float | None]]:
     "Yield a function that takes one step in another process, and returns its peak memory."
-    context = multiprocessing.get_context("spawn")
-    here, there = context.Pipe()
-    arguments = cloudpickle.dumps(build), device, there
-    process = context.Process(target=_step_on_request, args=arguments)
-    process.start()
-    there.close()  # so that its death is an error here, and not an endless wait
-
-    def step() -> float | None:
-        here.send(True)
-        peak: float | None = here.recv()
-        return peak
-
-    try:
-        yield step
-    finally:
-        process.kill()
-        process.join()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield lambda: process.submit(_step, build, device).result()
 
 # %% ../../nbs/lib/bench/training.ipynb #cd35f7a4
 def time_resnet(

@@ -11,9 +11,13 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import corr_ood
 from .store import STORE_FORMAT, Result, check_format
 
 # %% ../../nbs/lib/experiment/shipped.ipynb #dbd5d611
+RESULTS = Path(corr_ood.__file__).parent / "results"
+
+
 def read_published(path: Path) -> list[Result]:
     "The results in a file of shipped records; none if it is absent."
     if not path.exists():
