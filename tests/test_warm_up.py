@@ -38,3 +38,19 @@ def test_a_run_that_never_leaves_it_has_no_row(tmp_path):
     with pytest.warns(UserWarning, match="ended within its warm-up"):
         summary = ood.report([ood.execute(run, tmp_path)])
     assert not summary.rows and "ended within their warm-up" in summary.notes[-1]
+
+
+def grouped():
+    "The one group rewards the opposite of what the training domain's own validation rows do."
+    site = DATA.build()["site 1"]
+    contrary = ood.Split(site["valid"].x, 1 - site["valid"].y)
+    sources = {"test domains": "groups of the training data"}
+    return ood.Domains({"all": site, "group": {"valid": contrary}}, sources=sources)
+
+
+def test_the_kept_weights_are_the_rules_choice_where_it_reads_groups(tmp_path):
+    result = ood.execute(run := replace(BASE, data=Spec(grouped), eval_every=2), tmp_path)
+    accuracies = result.scores["group"]["valid"]["accuracy"]
+    kept = ood.evaluate(ood.load_model(tmp_path / run.id), grouped()["group"]["valid"])
+    assert min(accuracies) < max(accuracies) == pytest.approx(kept["accuracy"])
+    assert ood.select([result])[0].accuracy == pytest.approx(100 * kept["accuracy"])

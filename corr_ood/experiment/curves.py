@@ -33,6 +33,11 @@ def _curve(result: Result, domain: str, order: Sequence[str]) -> Curve:
     )
 
 
+def mean_merit(curves: Sequence[Curve]) -> list[float]:
+    "The curves' mean at each step; empty if there are none."
+    return [sum(values) / len(values) for values in zip(*(c.merit for c in curves), strict=True)]
+
+
 def _worst(curves: Sequence[Curve]) -> Curve:
     merit = [min(values) for values in zip(*(curve.merit for curve in curves), strict=True)]
     n = min(curve.n or 0 for curve in curves) or None
@@ -77,8 +82,8 @@ def left_out_curve(result: Result, helpers: Sequence[Result]) -> list[float]:
         helper = same.get(tuple(sorted([*result.held_out, domain])))
         if helper is None:
             return []
-        curves.append(_curve(helper, domain, ("train",)).merit)
-    return [sum(values) / len(values) for values in zip(*curves, strict=True)]
+        curves.append(_curve(helper, domain, ("train",)))
+    return mean_merit(curves)
 
 
 def main_runs(results: Sequence[Result]) -> list[Result]:

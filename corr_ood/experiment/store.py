@@ -76,13 +76,6 @@ def validation_merit(columns: Mapping[str, Any]) -> list[float]:
     accuracy: list[float] = columns["accuracy"]
     return accuracy if accuracy[0] is not None else [-loss for loss in columns["loss"]]
 
-
-def validation_curve(result: Result) -> list[float]:
-    "Empty if no training domain has a valid split."
-    trained = (result.scores.get(domain, {}) for domain in result.data["train_domains"])
-    curves = [validation_merit(splits["valid"]) for splits in trained if "valid" in splits]
-    return [sum(values) / len(values) for values in zip(*curves, strict=True)]
-
 # %% ../../nbs/lib/experiment/store.ipynb #ac7d23d2
 def warm_records(result: Result) -> int:
     "How many of the run's first records come from a warm-up."
@@ -153,7 +146,9 @@ def _checked_result(**entries: Any) -> Result:
     if not result.title or lengths - {len(result.steps)}:
         raise ValueError
     if result.status == "done" and splits:
-        validation_curve(result)
+        names_domains = isinstance(result.data["train_domains"], list)
+        if not (names_domains and all(map(validation_merit, splits))):
+            raise ValueError
     return result
 
 

@@ -17,23 +17,21 @@ from torch import Tensor
 from ..callback.core import MethodCallback, PenaltyCallback
 from ..callback.schedule import Warmup, warming_up
 from ..data.batches import OrderedLoader
-from ..data.core import Domains
 from .assemble import build_learner, load_run_data
+from .curves import mean_merit, validation_curves
 from .environment import describe_environment
 from .loop import RunLearner, outputs_on, validating
 from .parts import Score, score_outputs, scoring_loader
 from .run import Run
-from .store import Result, validation_curve, warm_records
+from .store import Result, warm_records
 from ..models.adapt import adabn
 from ..models.tools import copy_weights, evaluating
 
 # %% ../../nbs/lib/experiment/tracking.ipynb #7309af99
-def score_domains(
-    learn: RunLearner, run: Run, domains: Domains, trained: Sequence[str]
-) -> dict[str, dict[str, Score]]:
+def _scores(learn: RunLearner, run: Run, trained: Sequence[str]) -> dict[str, dict[str, Score]]:
     "The score of each split that the model does not train on."
     scores: dict[str, dict[str, Score]] = {}
-    for domain, splits in domains.items():
+    for domain, splits in learn.domains.items():
         for name, split in splits.items():
             if domain in trained and name == "train":
                 continue
@@ -43,7 +41,7 @@ def score_domains(
                 model = adabn(model, (x for x, _ in batches))
             loader = scoring_loader(split, learn.dls.device, domain, trained)
             outputs = outputs_on(learn, model, loader)
-            score = score_outputs(outputs, learn.loss_func, bool(domains.classes))
+            score = score_outputs(outputs, learn.loss_func, bool(learn.domains.classes))
             scores.setdefault(str(domain), {})[str(name)] = score
     return scores
 
@@ -71,11 +69,10 @@ class _Look(NamedTuple):
 
 def _look(learn: RunLearner, run: Run, trained: Sequence[str]) -> _Look:
     with evaluating(learn.model):
-        scores = score_domains(learn, run, learn.domains, trained)
+        scores = _scores(learn, run, trained)
     probes = (cb.record() for cb in learn.cbs if hasattr(type(cb), "record"))
-    return _Look(
-        scores, {k: v for log in probes for k, v in log.items()}, copy_weights(learn.model)
-    )
+    notes = {name: value for log in probes for name, value in log.items()}
+    return _Look(scores, notes, copy_weights(learn.model))
 
 
 def _is_warm(learn: RunLearner, run: Run, last: bool) -> bool:
@@ -89,6 +86,16 @@ def _is_warm(learn: RunLearner, run: Run, last: bool) -> bool:
 
 def _same(one: dict[str, Tensor], other: dict[str, Tensor]) -> bool:
     return one.keys() == other.keys() and all(one[name].equal(other[name]) for name in one)
+
+
+def _terms(learn: RunLearner) -> dict[str, Tensor | int]:
+    "The latest batch's loss and penalties, by the names of their logs."
+    penalties = (cb for cb in learn.cbs.items if isinstance(cb, PenaltyCallback))
+    terms: dict[str, Tensor | int] = {}
+    for name, term in [("loss", learn.loss), *((cb.name, cb.latest) for cb in penalties)]:
+        key = f"{name}_{len(terms)}" if name in terms else name
+        terms[key] = 0 if term is None else _plain(term)
+    return terms
 
 
 def _plain(term: Tensor) -> Tensor:
@@ -123,7 +130,7 @@ class _Records:
         if warm and warm_records(result) < len(result.steps):
             result.data["warm_up"] = self.step
         if self.run.keep == "validation":
-            curve = validation_curve(result)[warm_records(result) :]
+            curve = mean_merit(validation_curves(result))[warm_records(result) :]
             if not curve or curve.index(max(curve)) == len(curve) - 1:
                 self.kept = look.weights
 
@@ -133,10 +140,8 @@ class Tracker(_Records):
 
     def __init__(self, run: Run, device: torch.device) -> None:
         domains, facts = load_run_data(run, device)
-        self.learn, self.trained = (
-            build_learner(run, domains, facts, device),
-            facts["train_domains"],
-        )
+        self.learn = build_learner(run, domains, facts, device)
+        self.trained = facts["train_domains"]
         environment = describe_environment(device)
         super().__init__(run, Result(run.to_json(), data=dict(facts), environment=environment))
         self.ending: tuple[_Look, dict[str, Tensor]] | None = None
@@ -144,12 +149,9 @@ class Tracker(_Records):
     def advance(self, had_loss: bool) -> None:
         "Count a batch, and record if that is due before the end."
         self.step, self.lossless = self.step + 1, self.lossless + (not had_loss)
-        penalties = (cb for cb in self.learn.cbs.items if isinstance(cb, PenaltyCallback))
-        terms = [("loss", self.learn.loss), *((cb.name, cb.latest) for cb in penalties)]
-        for i, (name, term) in enumerate(terms if had_loss else ()):
-            key = f"{name}_{i}" if any(name == other for other, _ in terms[:i]) else name
-            total, new = self.sums.get(key), 0 if term is None else _plain(term)
-            self.sums[key] = new if total is None else total + new
+        for name, term in _terms(self.learn).items() if had_loss else ():
+            total = self.sums.get(name)
+            self.sums[name] = term if total is None else total + term
         every = self.run.eval_every or math.ceil(self.run.steps / 10)
         if self.step % every == 0 and self.step < self.run.steps:
             self.record(self._validated(going_on=True), _is_warm(self.learn, self.run, last=False))
