@@ -30,7 +30,7 @@ def row_label(method: str, setting: str) -> str:
 
 def _series(result: Result, what: str, split: str) -> list[float]:
     if what in result.logs:
-        return result.logs[what]
+        return [np.nan if value is None else value for value in result.logs[what]]
     if split not in result.scores.get(what, {}):
         options = [*result.logs, *(f"{d} ({', '.join(s)})" for d, s in result.scores.items())]
         raise InputError(f"No record of '{what}' ({split}). There are: {'; '.join(options)}.")
@@ -69,6 +69,28 @@ def plot_curves(
         ax.text(0.5, 0.5, "not run", ha="center", transform=ax.transAxes)
     return ax
 
+# %% ../../nbs/lib/experiment/plot.ipynb #5c98e38d
+_Scores = Mapping[str, Mapping[str, float]]
+
+
+def _kinds(scores: _Scores) -> list[str]:
+    return list(dict.fromkeys(kind for row in scores.values() for kind in row))
+
+
+def _draw_bars(ax: Axes, scores: _Scores, label: str, spreads: _Scores | None = None) -> None:
+    kinds = _kinds(scores)
+    height = 0.8 / max(len(kinds), 1)
+    for i, kind in enumerate(kinds):
+        shown = {n: row[kind] for n, row in enumerate(scores.values()) if kind in row}
+        places, values = [n + (i + 0.5) * height for n in shown], list(shown.values())
+        xerr = [row[kind] for row in spreads.values() if kind in row] if spreads else None
+        bars = ax.barh(places, np.nan_to_num(values), height, xerr=xerr, label=literal_text(kind))
+        texts = ["not run" if np.isnan(value) else f"{value:.1f}" for value in values]
+        ax.bar_label(bars, texts, padding=3, fontsize=8)
+    ax.set_yticks(np.arange(len(scores)) + 0.4, map(literal_text, scores))
+    ax.set(xlim=(0, 108), ylim=(len(scores), -0.2), xlabel=literal_text(label))
+    ax.grid(False, axis="y")
+
 # %% ../../nbs/lib/experiment/plot.ipynb #3ffb08e3
 def plot_comparison(
     rows: Sequence[Row],  # The `rows` of a report
@@ -77,21 +99,15 @@ def plot_comparison(
     "Bars of accuracy, one group per method and one colour per domain, and return the axes."
     if not rows or any(row["accuracy"] is None for row in rows):
         raise InputError("There are no accuracies to plot.")
-    names = list(dict.fromkeys(row_label(row["method"], row["setting"]) for row in rows))
-    domains = list(dict.fromkeys(row["domain"] for row in rows))
-    ax = ax or panels(size=(6.5, 0.9 + len(names) * (0.12 + 0.16 * len(domains))))[1][0]
-    height = 0.8 / len(domains)
-    for i, domain in enumerate(domains):
-        some = [row for row in rows if row["domain"] == domain]
-        places = [
-            names.index(row_label(r["method"], r["setting"])) + (i + 0.5) * height for r in some
-        ]
-        values, spreads = [r["accuracy"] or 0 for r in some], [r["spread"] or 0 for r in some]
-        bars = ax.barh(places, values, height, xerr=spreads, label=literal_text(domain))
-        ax.bar_label(bars, fmt="%.1f", padding=3, fontsize=8)
-    ax.set_yticks(np.arange(len(names)) + 0.4, map(literal_text, names))
-    ax.set(xlim=(0, 108), ylim=(len(names), -0.2), xlabel=f"accuracy (%), rule {rows[0]['rule']}")
-    ax.grid(False, axis="y")
+    sets, rules = {row["data"] for row in rows}, {row["rule"] for row in rows}
+    scores, spreads = (defaultdict[str, dict[str, float]](dict) for _ in range(2))
+    for row in rows:
+        name = row_label(row["method"], row["setting"])
+        name += f", {row['data']}" * (len(sets) > 1) + f", {row['rule']}" * (len(rules) > 1)
+        scores[name][row["domain"]] = row["accuracy"] or 0
+        spreads[name][row["domain"]] = row["spread"] or 0
+    ax = ax or panels(size=(6.5, 0.9 + len(scores) * (0.12 + 0.16 * len(_kinds(scores)))))[1][0]
+    _draw_bars(ax, scores, "accuracy (%)" + f", rule {min(rules)}" * (len(rules) == 1), spreads)
     ax.legend(fontsize=8, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False)
     return ax
 
@@ -102,17 +118,7 @@ def plot_scores(
     ax: Axes | None = None,  # By default, a new figure
 ) -> Axes:
     "Labelled bars from 0 to 100, one group for each row, and return the axes."
-    kinds = list(dict.fromkeys(kind for row in scores.values() for kind in row))
-    ax = ax or panels(size=(5, 1 + len(scores) * (0.1 + 0.15 * len(kinds))))[1][0]
-    height = 0.8 / max(len(kinds), 1)
-    for i, kind in enumerate(kinds):
-        shown = {n: row[kind] for n, row in enumerate(scores.values()) if kind in row}
-        places, values = [n + (i + 0.5) * height for n in shown], list(shown.values())
-        bars = ax.barh(places, np.nan_to_num(values), height, label=literal_text(kind))
-        texts = ["not run" if np.isnan(value) else f"{value:.1f}" for value in values]
-        ax.bar_label(bars, texts, padding=3, fontsize=8)
-    ax.set_yticks(np.arange(len(scores)) + 0.4, map(literal_text, scores))
-    ax.set(xlim=(0, 108), ylim=(len(scores), -0.2), xlabel=literal_text(label))
-    ax.grid(False, axis="y")
+    ax = ax or panels(size=(5, 1 + len(scores) * (0.1 + 0.15 * len(_kinds(scores)))))[1][0]
+    _draw_bars(ax, scores, label)
     ax.legend(fontsize=8, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     return ax

@@ -26,7 +26,8 @@ from corr_ood.experiment.cells import (
 )
 from .chosen import Candidates, chosen_settings
 from .curves import main_runs, validation_curves
-from .select import RULES, Choice, select
+from .rules import RULES
+from .select import Choice, select
 from .store import Result, warm_records
 from .summary import across_data_sets
 from .table import Table, csv_text
@@ -250,6 +251,25 @@ def _distinct_rules(results: Sequence[Result]) -> list[str]:
     return [rule for rule in RULES if needed.get(rule, True)]
 
 
+def _side_by_side(results: Sequence[Result], rows: Sequence[Row]) -> Table:
+    cells: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
+    for row in rows:
+        score = row["loss"] if row["accuracy"] is None else row["accuracy"]
+        cells[row["method"], row["setting"], row["domain"]][row["rule"]] = score or 0.0
+    for cell in cells.values():
+        if "validation" in cell:
+            cell["flattery"] = cell["best-test"] - cell["validation"]
+    columns = [*dict.fromkeys(row["rule"] for row in rows), "flattery"]
+    digits = 1 if all(row["accuracy"] is not None for row in rows) else 4
+    grid = [
+        [*labels, *(cell_text([cell[c]] if c in cell else [], digits) for c in columns)]
+        for labels, cell in cells.items()
+    ]
+    note = f"Mean over seeds on {results[0].labels[0]}. Flattery is best-test minus validation."
+    header = ["method", "setting", "domain", *columns]
+    return Table(header, grid, [note, *unfinished_notes(results)])
+
+
 def compare_rules(
     results: Sequence[Result],  # As for `report`
     domain: str | None = None,  # By default, every test domain
@@ -258,24 +278,8 @@ def compare_rules(
     "Each method's score under every rule that can be applied, side by side."
     rows, tables = [], []
     for group in _by_dataset(results):
-        cells: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
-        for row in (r for rule in _distinct_rules(group) for r in report(group, rule, metric).rows):
-            if domain in (None, row["domain"]):
-                rows.append(row)
-                score = row["loss"] if row["accuracy"] is None else row["accuracy"]
-                cells[row["method"], row["setting"], row["domain"]][row["rule"]] = score or 0.0
-        rules = [rule for rule in RULES if any(rule in cell for cell in cells.values())]
-        for cell in cells.values():
-            if "validation" in cell:
-                cell["flattery"] = cell["best-test"] - cell["validation"]
-        columns = [*rules, "flattery"]
-        grid = [
-            [*k, *(cell_text([v[c]] if c in v else []) for c in columns)] for k, v in cells.items()
-        ]
-        notes = [
-            f"Mean over seeds on {group[0].labels[0]}. Flattery is best-test minus validation."
-        ]
-        tables.append(
-            Table(["method", "setting", "domain", *columns], grid, notes + unfinished_notes(group))
-        )
+        every = (row for rule in _distinct_rules(group) for row in report(group, rule, metric).rows)
+        own = [row for row in every if domain in (None, row["domain"])]
+        rows += own
+        tables.append(_side_by_side(group, own))
     return Report(rows, tables)
