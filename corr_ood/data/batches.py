@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from .core import Domains, Split
+from .core import Domains, Split, map_splits
 from .sampling import RowPlan
 from .streaming import Pictures, can_read_ahead, fresh_key, read_ahead, upload
 
@@ -30,8 +30,7 @@ def _resident(splits: Sequence[Split], device: torch.device) -> list[Split]:
 def resident_domains(domains: Domains, device: torch.device) -> Domains:
     "`domains` on `device` if they fit, so that no loader made from them uploads anything."
     moved = iter(_resident([s for splits in domains.values() for s in splits.values()], device))
-    parts = {domain: {name: next(moved) for name in splits} for domain, splits in domains.items()}
-    return Domains(parts, domains.classes, domains.report_worst, domains.sources)
+    return map_splits(domains, lambda _: next(moved))
 
 
 def _laid_out(x: Tensor, device: torch.device) -> Tensor:
@@ -49,6 +48,24 @@ def _joined(parts: Sequence[tuple[Tensor, Tensor]], device: torch.device) -> tup
 # %% ../../nbs/lib/data/batches.ipynb #ef6c2fb2
 def _pictures(splits: Sequence[Split], rows: Sequence[Tensor] | Tensor) -> Pictures:
     return [(s.x, row) for s, own in zip(splits, rows, strict=True) for row in own.tolist()]
+
+
+def each_once(loader: "OrderedLoader", augment: bool) -> Iterator[tuple[Tensor, ...]]:
+    "One pass over the examples of `loader`, whose `batch_domain` follows it."
+    ids = {name: i for i, name in enumerate(loader.domain_names)}
+    plan = [
+        (ids[name], split, rows)
+        for name, split in zip(loader.split_names, loader.splits, strict=True)
+        for rows in torch.arange(len(split)).split(loader.batch_size)
+    ]
+    batches: Iterator[tuple[Tensor, Tensor]] = (s.batch(rows, augment) for _, s, rows in plan)
+    if can_read_ahead([split.x for split in loader.splits]):
+        wanted = ((_pictures([s], [r]), fresh_key() if augment else None) for _, s, r in plan)
+        targets = (split.y[rows] for _, split, rows in plan)
+        batches = zip(read_ahead(wanted, loader.device), targets, strict=True)
+    for (domain, _, rows), batch in zip(plan, batches, strict=True):
+        loader.batch_domain = torch.full_like(rows, domain)
+        yield _joined([batch], loader.device)
 
 # %% ../../nbs/lib/data/batches.ipynb #882448e5
 class OrderedLoader:
@@ -73,23 +90,7 @@ class OrderedLoader:
         return sum(math.ceil(len(split) / self.batch_size) for split in self.splits)
 
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
-        return self._in_order(augment=False)
-
-    def _in_order(self, augment: bool) -> Iterator[tuple[Tensor, ...]]:
-        ids = {name: i for i, name in enumerate(self.domain_names)}
-        plan = [
-            (ids[name], split, rows)
-            for name, split in zip(self.split_names, self.splits, strict=True)
-            for rows in torch.arange(len(split)).split(self.batch_size)
-        ]
-        batches: Iterator[tuple[Tensor, Tensor]] = (s.batch(rows, augment) for _, s, rows in plan)
-        if can_read_ahead([split.x for split in self.splits]):
-            wanted = ((_pictures([s], [r]), fresh_key() if augment else None) for _, s, r in plan)
-            targets = (split.y[rows] for _, split, rows in plan)
-            batches = zip(read_ahead(wanted, self.device), targets, strict=True)
-        for (domain, _, rows), batch in zip(plan, batches, strict=True):
-            self.batch_domain = torch.full_like(rows, domain)
-            yield _joined([batch], self.device)
+        return each_once(self, augment=False)
 
     def to(
         self,
@@ -109,6 +110,10 @@ class OrderedLoader:
         return dict(zip(self.split_names, self.splits, strict=True))
 
 # %% ../../nbs/lib/data/batches.ipynb #e4366c88
+def _full_batch(splits: Sequence[Split], device: torch.device) -> tuple[Tensor, Tensor]:
+    return _joined([split.batch(torch.arange(len(split))) for split in splits], device)
+
+
 def _end_to_end(splits: Sequence[Split]) -> Split | None:
     "All the examples as one split, if that copy is cheap."
     if not all(isinstance(s.x, Tensor) for s in splits) or sum(s.x.nbytes for s in splits) > 2**27:
@@ -132,11 +137,9 @@ class BalancedLoader(OrderedLoader):
         super().__init__(splits, batch_size or max(sizes), device)
         self.steps = math.ceil(sum(sizes) / (len(sizes) * self.batch_size))  # in one epoch
         self.position, self.seed = 0, seed  # the position is the next step
-        self.whole: tuple[Tensor, Tensor] | None = None
         counts = torch.tensor(sizes if batch_size is None else [batch_size] * len(sizes))
         self.batch_domain = torch.arange(len(sizes)).repeat_interleave(counts)
-        if batch_size is None:
-            self.whole = _joined([s.batch(torch.arange(len(s))) for s in self.splits], device)
+        self.whole = _full_batch(self.splits, device) if batch_size is None else None
         self._plan = RowPlan(sizes, self.batch_size, seed)
         self._all = None if self.whole else _end_to_end(self.splits)
 
@@ -154,9 +157,8 @@ class BalancedLoader(OrderedLoader):
     def _parts(self, step: int) -> list[tuple[Tensor, Tensor]]:
         if self._all is not None:
             return [self._all.batch(self._plan.end_to_end(step))]
-        return [
-            s.batch(r, augment=True) for s, r in zip(self.splits, self._plan[step], strict=True)
-        ]
+        pairs = zip(self.splits, self._plan[step], strict=True)
+        return [split.batch(rows, augment=True) for split, rows in pairs]
 
     def _streamed(self, steps: range) -> Iterator[tuple[Tensor, Tensor]]:
         wanted = ((_pictures(self.splits, self._plan[step]), (self.seed, step)) for step in steps)

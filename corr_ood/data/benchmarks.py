@@ -15,7 +15,7 @@ from sklearn.cluster import KMeans
 
 from .archives import find_set, root_below, unpacked
 from .attributes import class_margins, fit_guesser, labelling_order
-from .core import Domains, Split
+from .core import Domains, Split, map_splits
 from .features import image_features, with_features
 from .files import data_dir, file_checksum, obtain_file
 from .images import image_folders
@@ -158,21 +158,16 @@ _DIVISIONS = {
 }
 
 
-def _standardised(
-    data: Domains, backbone: str, half: bool, midway: bool
-) -> dict[str, dict[str, Split]]:
+def _standardised(images: Domains, backbone: str, half: bool, midway: bool) -> Domains:
     "Features in place of images, scaled by the training images."
-    x = {(d, n): image_features(s.x, backbone, half=half) for d in data for n, s in data[d].items()}
-    trained = [d for d in data if "train" in data[d]]
-    train = torch.cat([x[d, "train"] for d in trained])
-    deviation, mean = torch.std_mean(train, 0)
+    data = map_splits(images, lambda s: Split(image_features(s.x, backbone, half=half), s.y))
+    train = [splits["train"] for splits in data.values() if "train" in splits]
+    x, y = torch.cat([split.x for split in train]), torch.cat([split.y for split in train])
+    deviation, mean = torch.std_mean(x, 0)
     if midway:
-        y = torch.cat([data[d]["train"].y for d in trained])
-        mean = (train[y == 0].mean(0) + train[y == 1].mean(0)) / 2
-    return {
-        d: {n: Split((x[d, n] - mean) / deviation.clamp(min=1e-6), s.y) for n, s in data[d].items()}
-        for d in data
-    }
+        mean = (x[y == 0].mean(0) + x[y == 1].mean(0)) / 2
+    data.sources["backbone"] = backbone
+    return map_splits(data, lambda s: Split((s.x - mean) / deviation.clamp(min=1e-6), s.y))
 
 # %% ../../nbs/lib/data/benchmarks.ipynb #15f0aafc
 def waterbirds(
@@ -202,10 +197,8 @@ def waterbirds(
         domains[name] = {split: joined(split, groups) for split in ("valid", "test")}
     sources = {"test domains": "groups of the training data"}
     sources["metadata.csv"] = file_checksum(root / "metadata.csv")
-    if backbone:
-        domains = _standardised(Domains(domains), backbone, half, midway)
-        sources["backbone"] = backbone
-    return Domains(domains, _BIRD_CLASSES, report_worst=True, sources=sources)
+    data = Domains(domains, _BIRD_CLASSES, report_worst=True, sources=sources)
+    return _standardised(data, backbone, half, midway) if backbone else data
 
 # %% ../../nbs/lib/data/benchmarks.ipynb #ac30b9fa
 _GUESSES = ("chosen", "random", "errors", "clusters")

@@ -7,7 +7,7 @@ __all__ = ['Split', 'random_splits', 'Domains', 'training_domains', 'data_checks
 
 # %% ../../nbs/lib/data/core.ipynb #4db305f7
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -129,6 +129,12 @@ def training_domains(
     if not names:
         raise InputError("No domain is left to train on: each is held out or has no train split.")
     return names
+
+# %% ../../nbs/lib/data/core.ipynb #43d88718
+def map_splits(domains: Domains, change: Callable[[Split], Split]) -> Domains:
+    "`domains` with `change` applied to each split, in order."
+    parts = {d: {name: change(split) for name, split in domains[d].items()} for d in domains}
+    return Domains(parts, domains.classes, domains.report_worst, domains.sources)
 
 # %% ../../nbs/lib/data/core.ipynb #f9a86509
 def data_checksum(

@@ -20,7 +20,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .core import Domains, Split
+from .core import Domains, Split, map_splits
 from .decoding import reading_key
 from .files import cache_dir
 from .images import check_images
@@ -186,9 +186,6 @@ def with_features(
     device: str | None = None,  # By default the run's, or else the fastest one available
 ) -> Domains:
     "The same domains and splits, with each image replaced by its features."
-    converted = {
-        domain: {n: Split(image_features(s.x, backbone, device), s.y) for n, s in splits.items()}
-        for domain, splits in domains.items()
-    }
-    sources = {**domains.sources, "backbone": backbone}
-    return Domains(converted, domains.classes, domains.report_worst, sources)
+    converted = map_splits(domains, lambda s: Split(image_features(s.x, backbone, device), s.y))
+    converted.sources["backbone"] = backbone
+    return converted

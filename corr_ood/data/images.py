@@ -59,19 +59,14 @@ def image_folders(
         domains[name] = random_splits(Split(files, torch.tensor(y)), valid, seed)
     return Domains(domains, classes)
 
-# %% ../../nbs/lib/data/images.ipynb #c386ec65
-def image_faults(paths: Sequence[Path], tolerant: bool = False) -> dict[Path, str]:
-    "The files that cannot be decoded, each with the reason."
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        faults = pool.map(lambda path: image_fault(path, tolerant), paths)
-        return {path: fault for path, fault in zip(paths, faults, strict=True) if fault}
-
 # %% ../../nbs/lib/data/images.ipynb #e864025c
 def check_images(
     paths: Sequence[Path],  # The image files
     tolerant: bool = False,  # Accept truncated files, as DomainBed does
 ) -> None:
     "Raise an error that names the files that cannot be decoded, and why, if there are any."
-    if broken := [f"{path} ({why})" for path, why in image_faults(paths, tolerant).items()]:
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        faults = dict(zip(paths, pool.map(lambda p: image_fault(p, tolerant), paths), strict=True))
+    if broken := [f"{path} ({why})" for path, why in faults.items() if why]:
         names = ", ".join(broken[:20]) + (", ..." if len(broken) > 20 else "")
         raise InputError(f"Replace or remove {len(broken)} unreadable image(s): {names}")

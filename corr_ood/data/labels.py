@@ -80,6 +80,19 @@ def _item_field(item: object, name: str) -> object:
         raise InputError(f"The data has no column {name!r}. Name one, or pass a function.")
     return item[name]
 
+
+def _labels(dataset: Any, source: "DomainSource") -> list[object]:
+    import pandas as pd
+
+    items = getattr(dataset, "items", dataset)
+    if isinstance(items, pd.DataFrame):
+        if callable(source):
+            return [source(row) for _, row in items.iterrows()]
+        return _table_column(dataset, items, source)
+    items = items.tolist() if isinstance(items, pd.Series) else items
+    each = (items[i] for i in range(len(items)))
+    return [source(item) if callable(source) else _item_field(item, source) for item in each]
+
 # %% ../../nbs/lib/data/labels.ipynb #9987959e
 DomainSource = str | Callable[[Any], Hashable]
 
@@ -94,26 +107,9 @@ class DomainReader:
 
     def columns(self, dataset: Any) -> list[list[object]]:
         "One list of labels for each source."
-        import pandas as pd
-
         if not self.sources:
             raise InputError("The function that finds domains could not be pickled.")
-        items = getattr(dataset, "items", dataset)
-        if isinstance(items, pd.DataFrame):
-            return [
-                [source(row) for _, row in items.iterrows()]
-                if callable(source)
-                else _table_column(dataset, items, source)
-                for source in self.sources
-            ]
-        items = items.tolist() if isinstance(items, pd.Series) else items
-        return [
-            [
-                source(items[i]) if callable(source) else _item_field(items[i], source)
-                for i in range(len(items))
-            ]
-            for source in self.sources
-        ]
+        return [_labels(dataset, source) for source in self.sources]
 
     def __getstate__(self) -> bytes:
         try:

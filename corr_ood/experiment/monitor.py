@@ -22,8 +22,25 @@ from corr_ood.experiment.rules import (
     extrapolate_choice,
 )
 
+# %% ../../nbs/lib/experiment/monitor.ipynb #baba0596
+class _DomainScores(DomainAccuracy):
+    regression: bool
+
+    def accumulate(self, learn: Learner) -> None:
+        y = learn.yb[0].as_subclass(Tensor)
+        if self.regression:
+            errors = (learn.pred.as_subclass(Tensor).reshape(y.shape) - y).square()
+            rows = batch_domain(learn).to(y.device), errors.reshape(len(y), -1).mean(1)
+            for domain, error in zip(*(c.tolist() for c in learn.to_detach(rows)), strict=True):
+                self.correct[domain] -= error
+                self.total[domain] += 1
+        elif y.is_floating_point() and not ((y == 0) | (y == 1)).all():
+            raise InputError("These targets are not classes. Use Extrapolate(regression=True).")
+        else:
+            super().accumulate(learn)
+
 # %% ../../nbs/lib/experiment/monitor.ipynb #6d67dd02
-class Extrapolate(DomainAccuracy):
+class Extrapolate(_DomainScores):
     "A metric named `extrapolate`: the epoch that the rule of that name would keep so far."
 
     def __init__(
@@ -44,19 +61,8 @@ class Extrapolate(DomainAccuracy):
             return
         if any(cb.monitor == self.name and math.isinf(cb.best) for cb in model_choosers(learn)):
             self.history = {}  # what watches us has started afresh, as it does after a warm-up
-        self.epoch, y = learn.epoch, learn.yb[0].as_subclass(Tensor)
-        if self.regression:
-            errors = (learn.pred.as_subclass(Tensor).reshape(y.shape) - y).square()
-            rows = learn.to_detach(
-                (batch_domain(learn).to(y.device), errors.reshape(len(y), -1).mean(1))
-            )
-            for domain, error in zip(*(column.tolist() for column in rows), strict=True):
-                self.correct[domain] -= error
-                self.total[domain] += 1
-        elif y.is_floating_point() and not ((y == 0) | (y == 1)).all():
-            raise InputError("These targets are not classes. Use Extrapolate(regression=True).")
-        else:
-            super().accumulate(learn)
+        self.epoch = learn.epoch
+        super().accumulate(learn)
 
     @property
     def value(self) -> int | None:
@@ -70,12 +76,10 @@ class Extrapolate(DomainAccuracy):
             sizes = [round(n) for n in self.total.values()]
             self.history[self.epoch] = Validated(scores, sizes, not self.regression)
         epochs, seen = list(self.history), list(self.history.values())
-        taken = (
-            epochs[i]
-            for i in reversed(range(len(seen)))
-            if extrapolate_choice(seen[: i + 1], self.lam, self.z) == i
-        )
-        return next(taken, -1)
+        for i in reversed(range(len(seen))):
+            if extrapolate_choice(seen[: i + 1], self.lam, self.z) == i:
+                return epochs[i]
+        return -1
 
     @property
     def name(self) -> str:

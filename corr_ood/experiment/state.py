@@ -114,6 +114,26 @@ def _cells(function: FunctionType) -> dict[str, CellType]:
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     return {name: cell for name, cell in cells if cell != CellType()}  # those that hold something
 
+# %% ../../nbs/lib/experiment/state.ipynb #0ed391f6
+def _described_tensor(value: Tensor, storages: set[int]) -> tuple[str, object]:
+    if isinstance(value, nn.UninitializedParameter | nn.UninitializedBuffer) or (
+        value.layout == torch.strided and value.untyped_storage().data_ptr() in storages
+    ):
+        return "view", None
+    gradient = value.grad if (learns := value.requires_grad and value.is_leaf) else None
+    return "tensor", (value.detach().as_subclass(Tensor), value.is_cpu, learns, gradient)
+
+
+def _is_walkable(value: object, packages: set[str]) -> bool:
+    if isinstance(value, (*_INERT, Iterator)) or inspect.isroutine(value):
+        return False
+    familiar = type(value).__module__.split(".")[0] in packages
+    return hasattr(value, "__dict__") and (familiar or dataclasses.is_dataclass(value))
+
+
+def _items(container: Any) -> list[Any]:
+    return list(container.items() if isinstance(container, dict) else container)
+
 # %% ../../nbs/lib/experiment/state.ipynb #6ab9339e
 class Capture:
     "Turns objects into data that `torch.load` reads with `weights_only`."
@@ -137,37 +157,71 @@ class Capture:
 
     def _described(self, value: Any, path: str) -> tuple[str, object]:
         def each(items: Any) -> list[object]:
-            return [self(item, f"{path}[{i}]") for i, item in enumerate(items)]
+            return [self(item, f"{path}[{i}]") for i, item in enumerate(_items(items))]
 
         def named(items: Mapping[str, object]) -> dict[str, object]:
             return {name: self(item, f"{path}.{name}") for name, item in items.items()}
 
         if isinstance(value, Tensor):
-            if isinstance(value, nn.UninitializedParameter | nn.UninitializedBuffer) or (
-                value.layout == torch.strided
-                and value.untyped_storage().data_ptr() in self.storages
-            ):
-                return "view", None  # of the model's weights, which are restored in place
-            gradient = value.grad if (learns := value.requires_grad and value.is_leaf) else None
-            return "tensor", (value.detach().as_subclass(Tensor), value.is_cpu, learns, gradient)
+            return _described_tensor(value, self.storages)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
             return "array", (value.tolist(), value.dtype.str, value.shape)
         if type(value) is tuple:
             return "tuple", each(value)
         if isinstance(value, tuple(_CONTAINERS.values())):
-            items = list(value.items()) if isinstance(value, dict) else value
-            return "container", (each(items), value.maxlen if isinstance(value, deque) else None)
+            return "container", (each(value), value.maxlen if isinstance(value, deque) else None)
         stateful = hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
         if stateful or isinstance(value, _GENERATORS):
             return "state", Capture()(_get_state(value), path)
         if isinstance(value, FunctionType):
             held = {name: cell.cell_contents for name, cell in _cells(value).items()}
             return "function", (value.__qualname__, named(held))
-        familiar = type(value).__module__.split(".")[0] in self.packages
-        walkable = hasattr(value, "__dict__") and (familiar or dataclasses.is_dataclass(value))
-        if walkable and not isinstance(value, (*_INERT, Iterator)) and not inspect.isroutine(value):
+        if _is_walkable(value, self.packages):
             return "object", (type(value).__module__, named(vars(value)))
         return "fixed", _fingerprint(value, path)
+
+# %% ../../nbs/lib/experiment/state.ipynb #ac942a88
+def _blank(module: str, name: str, packages: set[str]) -> object:
+    kind = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    if isinstance(kind, type) and kind.__module__.split(".")[0] in packages:
+        with suppress(TypeError):  # it is built on a type of another kind
+            return object.__new__(kind)
+    return _ABSENT
+
+
+def _tensor(content: Any, fresh: Any, device: torch.device) -> Any:
+    value, on_cpu, learns, grad = content
+    value = value.to("cpu" if on_cpu else device, copy=True)
+    if learns:  # an optimiser may hold the fresh one
+        if fresh is not _ABSENT:
+            fresh.data, value = value, fresh
+        value.requires_grad_().grad = None if grad is None else grad.to(value.device)
+    return value
+
+
+def _counterpart(saved: Any, fresh: Any, device: torch.device, packages: set[str]) -> Any:
+    "The object that stands for `saved`, before anything is poured into it."
+    kind, name, content = saved
+    if kind == "tensor":
+        return _tensor(content, fresh, device)
+    if kind == "array":
+        array = np.array(content[0], content[1]).reshape(content[2])
+        return array if name == "ndarray" else array[()]
+    if kind == "container" and fresh is _ABSENT and name in _CONTAINERS:
+        return deque(maxlen=content[1]) if name == "deque" else _CONTAINERS[name]()
+    return _blank(content[0], name, packages) if kind == "object" and fresh is _ABSENT else fresh
+
+# %% ../../nbs/lib/experiment/state.ipynb #0c92da76
+def _fits(kind: str, content: Any, path: str, fresh: Any) -> bool:
+    if kind == "function":
+        return fresh.__qualname__ == content[0] and set(_cells(fresh)) == set(content[1])
+    return kind != "fixed" or _fingerprint(fresh, path) == content
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    container.clear()
+    fill = container.update if isinstance(container, dict | set) else container.extend
+    fill(dict(items) if isinstance(container, dict) else items)
 
 # %% ../../nbs/lib/experiment/state.ipynb #71c6b134
 class Restore:
@@ -188,60 +242,29 @@ class Restore:
             fresh = _ABSENT
         if kind == "tuple":
             return tuple(self._each(content, path, fresh))
-        if kind == "tensor":
-            fresh = self._tensor(fresh, *content)
-        elif kind == "array":
-            array = np.array(content[0], content[1]).reshape(content[2])
-            fresh = array if name == "ndarray" else array[()]
-        elif kind == "container" and fresh is _ABSENT and name in _CONTAINERS:
-            fresh = deque(maxlen=content[1]) if name == "deque" else _CONTAINERS[name]()
-        elif kind == "object" and fresh is _ABSENT:
-            fresh = self._blank(content[0], name)
-        if fresh is _ABSENT or not self._refilled(kind, content, path, fresh):
+        fresh = _counterpart(saved, fresh, self.device, self.packages)
+        if fresh is _ABSENT or not _fits(kind, content, path, fresh):
             raise Unrestorable(f"{path}, a {name}")
-        return fresh
-
-    def _blank(self, module: str, name: str) -> object:
-        kind = vars(sys.modules[module]).get(name) if module in sys.modules else None
-        if isinstance(kind, type) and kind.__module__.split(".")[0] in self.packages:
-            with suppress(TypeError):  # it is built on a type of another kind
-                return object.__new__(kind)
-        return _ABSENT
-
-    def _each(self, saved: list[object], path: str, fresh: Any) -> list[Any]:
-        old = dict(enumerate(() if fresh is _ABSENT else fresh))
-        return [self(item, f"{path}[{i}]", old.get(i, _ABSENT)) for i, item in enumerate(saved)]
-
-    def _tensor(self, fresh: Any, value: Tensor, on_cpu: bool, learns: bool, grad: Any) -> Tensor:
-        value = value.to("cpu" if on_cpu else self.device, copy=True)
-        if learns:  # an optimiser may hold the fresh one
-            if fresh is not _ABSENT:
-                fresh.data, value = value, fresh
-            value.requires_grad_().grad = None if grad is None else grad.to(value.device)
-        return value
-
-    def _refilled(self, kind: str, content: Any, path: str, fresh: Any) -> bool:
         self.made[path] = fresh
         self.used.add(id(fresh))
+        self._pour(kind, content, path, fresh)
+        return fresh
+
+    def _each(self, saved: list[object], path: str, fresh: Any) -> list[Any]:
+        old = dict(enumerate(() if fresh is _ABSENT else _items(fresh)))
+        return [self(item, f"{path}[{i}]", old.get(i, _ABSENT)) for i, item in enumerate(saved)]
+
+    def _pour(self, kind: str, content: Any, path: str, fresh: Any) -> None:
         if kind == "container":
-            is_dict = isinstance(fresh, dict)
-            items = self._each(content[0], path, list(fresh.items()) if is_dict else fresh)
-            fresh.clear()
-            fill = fresh.update if isinstance(fresh, dict | set) else fresh.extend
-            fill(dict(items) if is_dict else items)
+            _refill(fresh, self._each(content[0], path, fresh))
         elif kind == "state":
             _set_state(fresh, Restore(self.device)(content, path))
         elif kind == "object":
             self.attributes(content[1], path, fresh)
         elif kind == "function":
-            if fresh.__qualname__ != content[0] or set(cells := _cells(fresh)) != set(content[1]):
-                return False
-            for name, cell in cells.items():
+            for name, cell in _cells(fresh).items():
                 cell.cell_contents = self(content[1][name], f"{path}.{name}", cell.cell_contents)
-        return kind != "fixed" or _fingerprint(fresh, path) == content
 
     def attributes(self, saved: Mapping[str, object], path: str, owner: object) -> None:
         old = vars(owner)
-        new = {k: self(item, f"{path}.{k}", old.get(k, _ABSENT)) for k, item in saved.items()}
-        old.clear()
-        old.update(new)
+        _refill(old, [(k, self(v, f"{path}.{k}", old.get(k, _ABSENT))) for k, v in saved.items()])

@@ -11,6 +11,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -50,15 +51,39 @@ from ..models.tools import pick_device
 _DECLARE = "Give that callback state_dict and load_state_dict methods."
 
 
-def _require_same_data(tracker: Tracker, state: Stored | None, folder: Path) -> None:
-    if state and state["result"]["data"]["checksum"] != tracker.result.data["checksum"]:
-        raise InputError(
-            f"The data has changed since {folder} was started. Restore the data, "
-            "or delete that folder to start the run again."
-        )
+class _Saver:
+    "Writes a run's checkpoints, `interval` seconds apart or else spaced by cost."
 
+    def __init__(self, tracker: Tracker, path: Path, interval: float | None) -> None:
+        self.tracker, self.path, self.interval = tracker, path, interval
+        weights = sum(p.nbytes for p in tracker.learn.model.parameters())
+        size = 3 * weights  # with Adam's two moments
+        self.wait = checkpoint_spacing(size, 0) if interval is None else interval
+        self.counted_to = time.monotonic()
+        self.due = self.counted_to + self.wait
 
-def _begin(tracker: Tracker, state: Stored | None, rehearsed: bool) -> None:
+    def count_time(self) -> None:
+        before, self.counted_to = self.counted_to, time.monotonic()
+        self.tracker.result.seconds += self.counted_to - before
+
+    def save_if_due(self) -> None:
+        tracker = self.tracker
+        if time.monotonic() < self.due or tracker.step == tracker.run.steps:
+            return
+        if window_of(tracker.learn).earlier:  # batches that wait for their backward pass
+            return
+        self.count_time()
+        try:
+            save_checkpoint(self.path, take_snapshot(tracker))
+            if self.interval is None:
+                took = time.monotonic() - self.counted_to
+                self.wait = checkpoint_spacing(self.path.stat().st_size, took)
+        except Unsaveable as what:  # it appeared after the start; any earlier checkpoint is sound
+            warnings.warn(f"A checkpoint cannot hold {what}. {_DECLARE}", stacklevel=1)
+        self.due = time.monotonic() + self.wait
+
+# %% ../../nbs/lib/experiment/train.ipynb #198c9a1b
+def _begin(tracker: Tracker, state: Stored, rehearsed: bool) -> None:
     try:
         callback_states(tracker.learn)
     except Unsaveable as what:
@@ -67,67 +92,34 @@ def _begin(tracker: Tracker, state: Stored | None, rehearsed: bool) -> None:
         if rehearsed:
             rehearse(tracker.learn)
         resume_tracker(tracker, state)
+        state.clear()  # it holds a second copy of the weights
         run = tracker.run
         print(f"Resuming {run.method} ({run.id}) from step {tracker.step}.", file=sys.stderr)
 
 
-def _save(tracker: Tracker, path: Path) -> bool:
-    try:
-        save_checkpoint(path, take_snapshot(tracker))
-    except Unsaveable as what:  # it appeared after the start; any earlier checkpoint is sound
-        warnings.warn(f"A checkpoint cannot hold {what}. {_DECLARE}", stacklevel=1)
-        return False
-    return True
+def _sit(saver: _Saver, on_step: Callable[[int], None], rehearsed: bool) -> Result:
+    tracker, state = saver.tracker, load_checkpoint(saver.path) or {}
+    if state and state["result"]["data"]["checksum"] != tracker.result.data["checksum"]:
+        raise InputError(
+            f"The data has changed since {saver.path.parent} was started. Restore the data, "
+            "or delete that folder to start the run again."
+        )
+    start = state["progress"]["step"] if state else 0
 
-# %% ../../nbs/lib/experiment/train.ipynb #198c9a1b
-class _Sitting:
-    "Trains a tracker's run, with checkpoints `interval` seconds apart or else spaced by cost."
-
-    def __init__(
-        self, tracker: Tracker, path: Path, interval: float | None, on_step: Callable[[int], None]
-    ) -> None:
-        self.tracker, self.path, self.interval, self.on_step = tracker, path, interval, on_step
-        weights = sum(p.nbytes for p in tracker.learn.model.parameters())
-        size = 3 * weights  # with Adam's two moments
-        self.wait = checkpoint_spacing(size, 0) if interval is None else interval
-        self.state, self.counted_to = load_checkpoint(path), time.monotonic()
-        self.due = self.counted_to + self.wait
-
-    def train(self, rehearsed: bool) -> Result:
-        tracker, state = self.tracker, self.state
-        _require_same_data(tracker, state, self.path.parent)
-        try:
-            start = state["progress"]["step"] if state else 0
-            started = partial(self._started, rehearsed)
-            fit_from(tracker.learn, start, started, self._stepped, tracker.validate)
-            tracker.finish()
-            tracker.result.status = "done"
-        except Diverged as error:
-            tracker.result.status, tracker.result.error = "failed", str(error)
-        tracker.result.seconds = round(tracker.result.seconds + self._lap(), 2)
-        return tracker.result
-
-    def _lap(self) -> float:
-        before, self.counted_to = self.counted_to, time.monotonic()
-        return self.counted_to - before
-
-    def _started(self, rehearsed: bool) -> None:
-        _begin(self.tracker, self.state, rehearsed)
-        self.state = None
-
-    def _stepped(self, had_loss: bool) -> None:
-        tracker = self.tracker
+    def stepped(had_loss: bool) -> None:
         tracker.advance(had_loss)
-        self.on_step(tracker.step)
-        if time.monotonic() < self.due or tracker.step == tracker.run.steps:
-            return
-        if window_of(tracker.learn).earlier:  # batches that wait for their backward pass
-            return
-        tracker.result.seconds += self._lap()
-        if _save(tracker, self.path) and self.interval is None:
-            took = time.monotonic() - self.counted_to
-            self.wait = checkpoint_spacing(self.path.stat().st_size, took)
-        self.due = time.monotonic() + self.wait
+        on_step(tracker.step)
+        saver.save_if_due()
+
+    try:
+        started = partial(_begin, tracker, state, rehearsed)
+        fit_from(tracker.learn, start, started, stepped, tracker.validate)
+        tracker.finish()
+        tracker.result.status = "done"
+    except Diverged as error:
+        tracker.result.status, tracker.result.error = "failed", str(error)
+    saver.count_time()
+    return replace(tracker.result, seconds=round(tracker.result.seconds, 2))
 
 # %% ../../nbs/lib/experiment/train.ipynb #b66f04d4
 def _train(
@@ -140,7 +132,7 @@ def _train(
 ) -> Result:
     tracker, checkpoint = Tracker(run, device), folder / "checkpoint.pt"
     try:
-        result = _Sitting(tracker, checkpoint, interval, on_step).train(rehearsed)
+        result = _sit(_Saver(tracker, checkpoint, interval), on_step, rehearsed)
     except Unrestorable as what:
         if not rehearsed:
             return _train(run, folder, device, interval, on_step, rehearsed=True)
