@@ -15,7 +15,6 @@ from collections.abc import Sequence
 
 import corr_ood
 from .commands.benchmark import add_benchmark_command
-from .commands.next_site import add_next_site_commands
 from .commands.output import lossless_streams, say
 from .commands.report import add_report_command
 from .commands.study import add_data_commands
@@ -31,7 +30,6 @@ def _parser() -> argparse.ArgumentParser:
     add_training_commands(commands)
     add_report_command(commands)
     add_data_commands(commands)
-    add_next_site_commands(commands)
     add_benchmark_command(commands)
     return parser
 
@@ -50,7 +48,7 @@ def _run(args: argparse.Namespace) -> int:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*torch.jit.script")  # fastai's, on import
             warnings.showwarning = lambda message, *_, **__: say(f"corr-ood: warning: {message}")
-            status = int(args.command(args))
+            status = int(args.command(args) or 0)
         sys.stdout.flush()
         return status
     except InputError as error:

@@ -40,9 +40,17 @@ def test_two_columns_of_images_are_never_chosen_between(listed):
     for data in (table, {"north": table}):
         with pytest.raises(ood.InputError, match="Both 'outline' and 'photo'"):
             ood.read_problem(data, "ill")
-        assert str(ood.read_problem(data, "ill", image="photo").images[0]) == table.photo[0]
+        for name in ("photo", "Photo"):
+            assert str(ood.read_problem(data, "ill", image=name).images[0]) == table.photo[0]
     masked = ood.read_problem(table.rename(columns={"outline": "mask_path"}), "ill")
     assert str(masked.images[0]) == table.photo[0]
+
+
+def test_an_ignored_column_of_images_is_no_input_in_one_table_or_several(listed):
+    table = listed[0].drop(columns="outline").assign(age=np.arange(30) / 4)
+    for data in (table, {"north": table[:15], "south": table[15:]}):
+        problem = ood.read_problem(data, "ill", ignore="Photo")
+        assert problem.images == [] and problem.raw[:, 0].tolist() == list(table.age)
 
 
 def test_one_picture_in_memory_gets_its_files_answer(listed):

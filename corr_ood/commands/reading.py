@@ -12,6 +12,14 @@ import sys
 from typing import Any
 
 # %% ../../nbs/lib/commands/reading.ipynb #3f0dc564
+def add_unit_options(parser: argparse.ArgumentParser, about: str) -> None:
+    "Add `--unit` and `--no-unit`."
+    parser.add_argument("--unit", metavar="COLUMN", help=about)
+    parser.add_argument(
+        "--no-unit", dest="unit", action="store_const", const=False, help="rows are independent"
+    )
+
+
 def _add_roles(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", help="the column to predict")
     parser.add_argument("--domain", help="the column that names the site")
@@ -21,44 +29,34 @@ def _add_roles(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--guess-attribute",
         action="store_true",
-        default=None,
         help="keep rows with no attribute, and guess theirs",
     )
-    parser.add_argument(
-        "--unit",
-        metavar="COLUMN",
-        help="whose rows must stay together; default: any patient ID",
-    )
-    parser.add_argument(
-        "--no-unit", dest="unit", action="store_const", const=False, help="rows are independent"
-    )
-    parser.add_argument(
-        "--ordered", action="store_true", default=None, help="the domains are periods of time"
-    )
+    add_unit_options(parser, "whose rows must stay together; default: any patient ID")
+    parser.add_argument("--ordered", action="store_true", help="the domains are periods of time")
 
 # %% ../../nbs/lib/commands/reading.ipynb #e1c5fe2c
-def add_reading_options(parser: argparse.ArgumentParser, labelled: bool) -> None:
-    "Add the data's path and its flags, with those for the columns' roles if it is `labelled`."
-    parser.add_argument("data", help="a CSV, TSV, Excel or Parquet table, or a folder of images")
-    several: dict[str, Any] = {"action": "extend", "nargs": "+"}
-    if labelled:
-        _add_roles(parser)
-        parser.add_argument("--task", choices=["classification", "regression"])
-        parser.add_argument("--image", metavar="COLUMN", help="of image paths, if not noticed")
-        parser.add_argument("--text", **several, metavar="COLUMN", help="of free text, to use")
-        parser.add_argument("--ignore", **several, metavar="COLUMN", help="to leave out")
-        parser.add_argument(
-            "--categorical", **several, metavar="COLUMN", help="whose numbers are codes"
-        )
-        parser.add_argument("--exact-labels", action="store_true", help="keep A and a apart")
-        parser.add_argument("--layout", help="the levels of a folder, such as 'domain/*/class'")
-        parser.add_argument(
-            "--pixel-range",
-            nargs=2,
-            type=float,
-            metavar=("BLACK", "WHITE"),
-            help="of 16-bit or float images",
-        )
+_DATA = "a CSV, TSV, Excel or Parquet table, or a folder of images"
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    "Add the path of labelled data, and the flags of `read_problem`."
+    parser.add_argument("data", help=_DATA)
+    _add_roles(parser)
+    several: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COLUMN"}
+    parser.add_argument("--task", choices=["classification", "regression"])
+    parser.add_argument("--image", metavar="COLUMN", help="of image paths, if not noticed")
+    parser.add_argument("--text", **several, help="of free text, to use")
+    parser.add_argument("--ignore", **several, help="to leave out")
+    parser.add_argument("--categorical", **several, help="whose numbers are codes")
+    parser.add_argument("--exact-labels", action="store_true", help="keep A and a apart")
+    parser.add_argument("--layout", help="the levels of a folder, such as 'domain/*/class'")
+    parser.add_argument(
+        "--pixel-range",
+        nargs=2,
+        type=float,
+        metavar=("BLACK", "WHITE"),
+        help="of 16-bit or float images",
+    )
     add_file_options(parser)
 
 # %% ../../nbs/lib/commands/reading.ipynb #166b47cb
@@ -78,17 +76,22 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
-    "Add a saved model's folder, and the flags for loading it."
+    "Add a saved model's folder and new data for it, with the flags for loading them."
     parser.add_argument("model", help="the model folder that compare wrote")
+    parser.add_argument("data", help=_DATA)
     parser.add_argument("--network", metavar="MODULE:NAME", help="if the model's is your own")
     parser.add_argument("--backbone", help="to trust a pretrained network that it names")
     add_device_option(parser)
+    add_file_options(parser)
 
 # %% ../../nbs/lib/commands/reading.ipynb #95716a20
 def given_options(args: argparse.Namespace) -> dict[str, Any]:
     "The options that were set, as keyword arguments."
     skip = ("command", "name", "json")
-    return {k: v for k, v in vars(args).items() if v is not None and k not in skip}
+    options = {k: v for k, v in vars(args).items() if v is not None and k not in skip}
+    if options.get("network"):
+        options["network"] = own_network(options["network"])
+    return options
 
 # %% ../../nbs/lib/commands/reading.ipynb #d228b83f
 def own_network(name: str) -> Any:

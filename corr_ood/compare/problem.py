@@ -17,14 +17,14 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from .inputs.catalog import KINDS
+from .inputs.catalog import inputs_in
 from .inputs.kind import Asked
 from .read.columns import Reader
 from .read.grid import Grid, add_note, cell_text, find_columns
 from .read.labels import unit_codes
 from .read.periods import period_order
 from .read.problem import Problem, as_list
-from .read.roles import Given, Roles, find_roles, numbered_task, read_outcomes
+from .read.roles import Given, Roles, find_roles, read_outcomes
 from .read.sheets import Reading
 from .read.sources import as_grid
 from .read.units import find_unit
@@ -68,34 +68,19 @@ def _in_order(problem: Problem, data: object, domain: Given) -> Problem:
     return replace(problem, domain=np.argsort(order)[problem.domain], domains=domains, ordered=True)
 
 # %% ../../nbs/lib/compare/problem.ipynb #d34a0f94
-def _labelled(
-    reader: Reader, roles: Roles, given: Sequence[Given], task: str | None, exact: bool, guess: bool
-) -> Problem:
-    "The targets, domains and groups. The reader is left with only the rows that have them."
-    keep, y, classes, domains, groups = read_outcomes(reader, roles, task, exact, guess)
-    reader.grid = reader.grid.take(keep)
-    names = [n if isinstance(g, str | None) else None for n, g in zip(roles, given, strict=True)]
-    return Problem(
-        y,
-        domains.codes,
-        classes,
-        domains.names,
-        missing=list(reader.reading.missing),
-        attribute=groups.codes if roles.attribute else None,
-        attributes=groups.names if roles.attribute else [],
-        target_name=names[0],
-        domain_name=names[1],
-        attribute_name=names[2],
-        unit_name=names[3],
-        rows=reader.grid.rows.to_numpy(),
-        places=reader.grid.places,
-    )
+def _with_names(problem: Problem, roles: Roles, given: Sequence[Given]) -> Problem:
+    "With each role's column, unless values were given in its place."
+    names: dict[str, Any] = {
+        f"{role}_name": name
+        for role, name, value in zip(roles._fields, roles, given, strict=True)
+        if isinstance(value, str | None)
+    }
+    return replace(problem, **names)
 
 
-def _asked(grid: Grid, roles: Roles, image: str | None, *named: list[str], **others: Any) -> Asked:
-    ignore, text, codes = (list(dict.fromkeys(find_columns(grid, names))) for names in named)
-    image = grid.find(image) if image and not (grid.files and image not in grid.columns) else None
-    return Asked({*roles, *ignore}, image, text, codes, **others)
+def _spelt(grid: Grid, *options: Sequence[str]) -> list[list[str]]:
+    "The columns that each option names, once each and in the table's own spelling."
+    return [list(dict.fromkeys(find_columns(grid, names))) for names in options]
 
 # %% ../../nbs/lib/compare/problem.ipynb #888ec2a3
 def read_problem(
@@ -123,23 +108,20 @@ def read_problem(
     "Read a table, an image folder, arrays or datasets."
     given, texts = [target, domain, attribute, None if unit is False else unit], as_list(text or ())
     expect = [name for name in (*given, image, *texts) if isinstance(name, str)]
-    reading = Reading(expect, encoding, sheet, decimal, as_list(missing), layout)
+    reading = Reading(expect, encoding, sheet, decimal, as_list(missing), layout, as_list(ignore))
     with _noting() as notes:
         grid, roles = find_roles(as_grid(data, reading), given, guess_attribute)
-        named = as_list(ignore), texts, as_list(categorical)
-        asked = _asked(grid, roles, image, *named, pixel_range=pixel_range, exact=exact_labels)
-        reader, inputs = (
-            Reader(grid, reading),
-            next(filter(None, (k.find(grid, asked) for k in KINDS))),
-        )
-        task = task or (numbered_task(reader, roles) if inputs.has_features else None)
-        problem = _labelled(reader, roles, given, task, exact_labels, guess_attribute)
+        ignore, texts, codes = _spelt(grid, reading.ignore, texts, as_list(categorical))
+        asked = Asked({*roles, *ignore}, image, texts, codes, pixel_range, exact_labels)
+        reader, inputs = Reader(grid, reading), inputs_in(grid, asked)
+        task = task or inputs.task(reader, roles)
+        problem = read_outcomes(reader, roles, task, exact_labels, guess_attribute)
+        problem = _with_names(problem, roles, given)
         problem = _in_order(problem, data, domain) if ordered else problem
         if roles.unit:
             problem = _with_units(problem, reader, roles.unit)
         elif unit is None:
-            taken = {*roles, *asked.categorical, *inputs.own_columns}
-            problem = _with_found_unit(problem, reader, taken)
+            problem = _with_found_unit(problem, reader, {*roles, *codes, *inputs.own_columns})
             asked.unused.add(problem.unit_name)
         problem = inputs.read(problem, reader, asked)
     del grid, reader

@@ -22,6 +22,7 @@ from sklearn.metrics import recall_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
+from ..read.columns import Floats
 from ..read.problem import Problem
 from ...data.decoding import PixelRange, image_fault, read_image
 from ...errors import InputError
@@ -60,10 +61,7 @@ def glance_at(problem: Problem) -> tuple[dict[int, Glance], dict[Path, str]]:
     return glances, {problem.images[row]: why for row, why in seen if isinstance(why, str)}
 
 # %% ../../../nbs/lib/compare/checks/appearance.ipynb #b4bd7c52
-_Floats = NDArray[np.float64]
-
-
-def _traits(glances: list[Glance]) -> dict[str, _Floats]:
+def _traits(glances: list[Glance]) -> dict[str, Floats]:
     colour = np.array([glance.colour for glance in glances])
     return {
         "brightness": colour.mean(1, keepdims=True).round(),
@@ -73,7 +71,7 @@ def _traits(glances: list[Glance]) -> dict[str, _Floats]:
     }
 
 
-def _telling(trait: _Floats, inside: NDArray[np.bool_]) -> float:
+def _telling(trait: Floats, inside: NDArray[np.bool_]) -> float:
     "The balanced accuracy of telling the images `inside` from the rest, or 0 if it may be luck."
     sizes = np.bincount(inside, minlength=2)
     if sizes.min() < 5 or not np.ptp(trait, axis=0).any():

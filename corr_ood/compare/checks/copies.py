@@ -19,6 +19,7 @@ from scipy.fft import dctn
 from scipy.spatial import KDTree
 
 from .appearance import Glance
+from ..model.encoding import Matrix
 from ..read.labels import Codes
 from ..read.nouns import counted, site_noun
 from ..read.problem import Problem
@@ -33,10 +34,7 @@ class Copies:
     are_many: bool = False  # Enough for that sentence to stand beside the scores
 
 # %% ../../../nbs/lib/compare/checks/copies.ipynb #96bce789
-_Matrix = NDArray[np.float32]
-
-
-def _row_codes(raw: _Matrix) -> Codes:
+def _row_codes(raw: Matrix) -> Codes:
     keys = np.zeros(len(raw), np.uint64)
     for column in raw.T:
         same_bits = np.where(np.isnan(column), np.inf, column + 0)  # one gap, and no -0
@@ -56,7 +54,7 @@ def _twins_by_chance(left: Codes, right: Codes, whole: Codes) -> NDArray[np.floa
     return np.where(neither > 0, a * b / neither.clip(1), np.inf)
 
 # %% ../../../nbs/lib/compare/checks/copies.ipynb #d80f9aac
-def _of_common_values(raw: _Matrix) -> NDArray[np.bool_]:
+def _of_common_values(raw: Matrix) -> NDArray[np.bool_]:
     "Whether a hundred such tables would hold each row, were its columns independent."
     expected = np.full(len(raw), float(len(raw)))
     for column in raw.T:
@@ -64,7 +62,7 @@ def _of_common_values(raw: _Matrix) -> NDArray[np.bool_]:
     return expected > 0.01
 
 
-def _table_copies(raw: _Matrix) -> tuple[Codes, NDArray[np.bool_]]:
+def _table_copies(raw: Matrix) -> tuple[Codes, NDArray[np.bool_]]:
     "A code for each distinct row, and which rows repeat for a reason other than chance."
     left, right = map(_row_codes, np.array_split(raw, 2, axis=1))
     whole = pd.factorize(left * len(raw) + right)[0]

@@ -46,7 +46,8 @@ def balance_notes(problem: Problem) -> Iterator[str]:
         share = means.var() / problem.y.var(ddof=1)
         yield f"The {noun} alone explains {share:.0%} of the target's variance."
     else:
-        counts = pd.crosstab(problem.domain, problem.y).to_numpy()
+        counts = np.zeros((len(problem.domains), len(problem.classes)), int)
+        np.add.at(counts, (problem.domain, problem.y), 1)
         by_site, overall = counts.max(1).sum() / counts.sum(), counts.sum(0).max() / counts.sum()
         yield (
             f"The {noun} alone predicts the label {by_site:.0%} of the time; always giving "

@@ -23,10 +23,10 @@ from corr_ood.compare.model.encoding import (
     fit_recipe,
     tamed,
 )
+from ..read.columns import Floats
 from ..read.problem import Problem
 
 # %% ../../../nbs/lib/compare/checks/shortcuts.ipynb #7ba2dbc5
-_Floats = NDArray[np.float64]
 _FEWEST = 10  # observed rows, for a correlation to count
 
 
@@ -46,13 +46,13 @@ class Shortcut:
 
 
 def _site_correlations(
-    x: _Floats, y: _Floats, site: Indices, seen: NDArray[np.bool_]
-) -> tuple[_Floats, _Floats]:
+    x: Floats, y: Floats, site: Indices, seen: NDArray[np.bool_]
+) -> tuple[Floats, Floats]:
     "By site, feature and outcome, or NaN where either is constant; and the rows that each had."
     total = sparse.csr_array((np.ones(len(site)), (site, np.arange(len(site)))))
     count = total @ seen.astype(float)
 
-    def mean(values: _Floats) -> _Floats:
+    def mean(values: Floats) -> Floats:
         return np.asarray(total @ (values * seen) / count.clip(1))
 
     mean_x, found = mean(x), []
@@ -71,16 +71,16 @@ def _site_correlations(
 class _Variation:
     "For each feature and outcome, and in the first two for each site."
 
-    z: _Floats  # How clearly the correlation is above the sites' common one
+    z: Floats  # How clearly the correlation is above the sites' common one
     sign: NDArray[np.int_]  # Of the correlation, or 0 where it is not beyond noise
-    spread: _Floats  # Between sites, or 0 where it is not beyond noise
+    spread: Floats  # Between sites, or 0 where it is not beyond noise
 
     @property
     def reverses(self) -> NDArray[np.bool_]:
         return np.asarray((self.sign.max(0) > 0) & (self.sign.min(0) < 0))
 
 
-def _variation(r: _Floats, sizes: _Floats) -> _Variation:
+def _variation(r: Floats, sizes: Floats) -> _Variation:
     weight = np.where(np.isnan(r), 0, (sizes * (sizes >= _FEWEST) - 3).clip(0)[:, :, None])
     fisher, level = np.arctanh(np.nan_to_num(r).clip(-0.99, 0.99)), 0.05 / r[0].size
     total, freedom = weight.sum(0).clip(1), ((weight > 0).sum(0) - 1).clip(1)
@@ -94,9 +94,7 @@ def _variation(r: _Floats, sizes: _Floats) -> _Variation:
 class _Probe:
     "A ridge regression that is quickly scored at held-out sites without some columns."
 
-    def __init__(
-        self, x: _Floats, owner: Indices, y: _Floats, site: Indices, classify: bool
-    ) -> None:
+    def __init__(self, x: Floats, owner: Indices, y: Floats, site: Indices, classify: bool) -> None:
         bends = np.array([len(np.unique(column[:2000])) > 2 for column in x.T])
         self.x = np.column_stack([np.ones(len(x)), x, np.abs(x[:, bends])])
         self.owner = np.concatenate([[-1], owner, owner[bends]])  # each feature's column
@@ -105,7 +103,7 @@ class _Probe:
         self.folds = [np.isin(site, site[test]) for _, test in parts]
         self.sums = [(self.x[f].T @ self.x[f], self.x[f].T @ y[f]) for f in self.folds]
 
-    def errors(self, without: Collection[int]) -> _Floats:
+    def errors(self, without: Collection[int]) -> Floats:
         "Each site's mean squared error when it is held out."
         keep, squares = ~np.isin(self.owner, list(without)), np.zeros(len(self.y))
         gram, moment = (sum(terms) for terms in zip(*self.sums, strict=True))
@@ -131,7 +129,7 @@ def _features(problem: Problem, recipe: Sequence[Step]) -> list[tuple[int, str]]
     return found
 
 
-def _outcomes(problem: Problem, rows: Indices) -> tuple[_Floats, list[str]]:
+def _outcomes(problem: Problem, rows: Indices) -> tuple[Floats, list[str]]:
     y = problem.y[rows]
     if not problem.classes:
         return ((y - y.mean()) / (y.std() or 1))[:, None].clip(-4, 4), [""]
@@ -139,7 +137,7 @@ def _outcomes(problem: Problem, rows: Indices) -> tuple[_Floats, list[str]]:
     return (y[:, None] == common).astype(float), [problem.classes[k] for k in common]
 
 
-def _worth_dropping(before: _Floats, after: _Floats, sign: NDArray[np.int_]) -> bool:
+def _worth_dropping(before: Floats, after: Floats, sign: NDArray[np.int_]) -> bool:
     against = sign == (-1 if sign.sum() >= 0 else 1)
     helps = after[against].mean() < 0.99 * before[against].mean()
     return bool(helps or after.mean() < 1.001 * before.mean())
@@ -149,15 +147,15 @@ def _worth_dropping(before: _Floats, after: _Floats, sign: NDArray[np.int_]) -> 
 class _Sample:
     "Some rows, encoded by what they alone show."
 
-    x: _Floats
+    x: Floats
     seen: NDArray[np.bool_]  # Where `x` was observed, and not filled in
     owner: Indices  # Each feature's column
     features: list[str]
-    y: _Floats
+    y: Floats
     outcomes: list[str]
     site: Indices  # Each row's index in `sites`
     sites: list[str]
-    independent: _Floats  # Each site's units per row
+    independent: Floats  # Each site's units per row
 
 
 def _sample(problem: Problem, rows: Indices) -> _Sample:
@@ -197,7 +195,7 @@ _SHOWN = 5
 def find_shortcuts(problem: Problem, rows: Indices | None = None) -> list[Shortcut]:
     "The columns whose relation to the target changes between sites, judged by `rows` alone."
     rows = np.arange(len(problem.y))[slice(None) if rows is None else rows]
-    if problem.raw is None or len(np.unique(problem.domain[rows])) < 2:
+    if not problem.columns or len(np.unique(problem.domain[rows])) < 2:
         return []
     if len((data := _sample(problem, rows)).sites) < 2 or not data.features:
         return []
@@ -219,10 +217,8 @@ def find_shortcuts(problem: Problem, rows: Indices | None = None) -> list[Shortc
         low, high = known[np.lexsort([varies.z[known, *at], sign[known] * reverses])[[0, -1]]]
         matters = abs(change) >= 0.01 or by_site[high] - by_site[low] >= 0.4
         if drop or (matters and len(found) < _SHOWN):
-            name, correlations = (
-                problem.columns[column]["name"],
-                {data.sites[i]: float(by_site[i]) for i in known},
-            )
+            name = problem.columns[column]["name"]
+            correlations = {data.sites[i]: float(by_site[i]) for i in known}
             about = data.features[at[0]], data.outcomes[at[1]], correlations
             found.append(
                 Shortcut(name, *about, data.sites[high], data.sites[low], reverses, change, drop)

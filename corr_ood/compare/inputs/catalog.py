@@ -7,13 +7,19 @@ __all__ = []
 
 # %% ../../../nbs/lib/compare/inputs/catalog.ipynb #a249a0da
 from .images import Pictures
-from .kind import Inputs
+from .kind import Asked, Inputs
 from .table import Columns, Vectors
 from .text import Texts
+from ..read.grid import Grid
 from ..read.problem import Problem
 
 # %% ../../../nbs/lib/compare/inputs/catalog.ipynb #99276845
 KINDS: tuple[type[Inputs], ...] = (Pictures, Texts, Vectors, Columns)
+
+
+def inputs_in(grid: Grid, asked: Asked) -> Inputs:
+    "The kind of input that a table holds."
+    return next(filter(None, (kind.find(grid, asked) for kind in KINDS)))
 
 
 def inputs_of(problem: Problem) -> Inputs:

@@ -23,7 +23,7 @@ from ..labelling.offer import offer_labelling, require_up_to_date
 from ..model.encoding import Matrix
 from ..read.columns import Reader
 from ..read.examples import Examples, Like, read_images_like
-from ..read.grid import Grid, add_note, is_filled
+from ..read.grid import Grid, add_note, columns_called, find_columns, is_filled
 from ..read.inputs import Column
 from ..read.nouns import counted
 from ..read.pictures import survey_images
@@ -76,7 +76,9 @@ class _Found(Inputs):
     def find(cls, grid: Grid, asked: Asked) -> Self | None:
         if asked.text and (asked.image or grid.files):
             raise InputError("A model reads images or text, and not both. Leave one of them out.")
-        column = None if asked.text else asked.image or image_column(grid, asked.unused)
+        if asked.image and (not grid.files or columns_called(grid, asked.image)):
+            return cls(size=224, backbone=None, columns=find_columns(grid, [asked.image]))
+        column = None if asked.text else image_column(grid, asked.unused)
         if not (column or grid.files):
             return None
         return cls(size=224, backbone=None, columns=[column] if column else [])
@@ -148,7 +150,7 @@ class Pictures(_Encoded):
     "How images become inputs."
 
     key, noun, models = "images", "image", ("linear", "mlp", "finetune", "scratch")
-    has_features, implied_target = True, "class"
+    has_features, has_pixels, implied_target = True, True, "class"
     samples = ("new_images", "labelled_images")
     cure = "Look at the pictures in the report for what differs besides the class."
 

@@ -27,6 +27,7 @@ from ..read.grid import Grid
 from ..read.inputs import Column
 from ..read.nouns import counted
 from ..read.problem import Problem
+from ..read.roles import Roles, numbered_task
 from ...data.streaming import ImageFiles
 from ...errors import InputError
 from ...experiment.run import Spec
@@ -37,7 +38,7 @@ class Asked:
     "What the user said about the inputs, with columns in the table's own spelling."
 
     unused: set[str | None]  # Columns that have another role, or are to be ignored
-    image: str | None = None
+    image: str | None = None  # As it was typed, since a folder has no such column
     text: Sequence[str] = ()
     categorical: Sequence[str] = ()
     pixel_range: Sequence[float] | None = None
@@ -60,6 +61,7 @@ class _Required(Summary, ABC):
     noun: ClassVar[str]  # For one example
     models: ClassVar[tuple[str, ...]]  # What `model` may be; the first is the default
     has_features: ClassVar[bool] = False  # Its matrix goes on after the table's columns
+    has_pixels: ClassVar[bool] = False  # Its examples are tensors, which a torch module can read
 
     @classmethod
     @abstractmethod
@@ -101,6 +103,10 @@ class _Learning(_Required):
     def own_columns(self) -> list[str]:
         "The table's columns that hold the inputs, and so cannot name a unit."
         return []
+
+    def task(self, reader: Reader, roles: Roles) -> str | None:
+        "What the target is if the user did not say, or `None` where a table's rule will do."
+        return numbered_task(reader, roles) if self.has_features else None
 
     def with_options(self, model: str | Spec, backbone: str | None, size: int | None) -> Self:
         "With `compare`'s options applied. Refuses those that would do nothing."

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .pages import filled_template, thumbnails
+from .gallery import filled_template, thumbnails
 from ..read.grid import add_note, name_key
 from ..read.labels import level_key
 from ..read.numerals import NEVER_A_NAME

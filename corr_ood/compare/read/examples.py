@@ -20,7 +20,14 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from .columns import Floats, Reader
-from .grid import Grid, add_note, files_grid, name_key
+from corr_ood.compare.read.grid import (
+    Grid,
+    add_note,
+    columns_called,
+    files_grid,
+    find_columns,
+    rows_having,
+)
 from .inputs import Column, raw_like
 from .labels import Codes, class_places, distinct_values, level_key, unit_codes
 from .numerals import GAP_SPELLINGS
@@ -61,11 +68,8 @@ def _targets(reader: Reader, target: Given, classes: Sequence[str]) -> Floats:
         y = _known_classes(reader, str(name), classes)
     else:
         y = np.asarray(next(reader.numbers([str(name)], True, "leave the cell empty")))
-    if (gaps := np.isnan(y)).all():
+    if np.isnan(y).all():
         raise InputError(f"No row has a value of the target '{name}'.")
-    if gaps.any():
-        first = reader.grid.rows[gaps.argmax()]
-        add_note(f"{gaps.sum()} row(s) without a target were dropped, the first being row {first}.")
     return y
 
 # %% ../../../nbs/lib/compare/read/examples.ipynb #720ffbc5
@@ -102,9 +106,8 @@ class Like(TypedDict, total=False):
 def _reading(names: Sequence[str], keep_gaps: bool, like: Like) -> Reading:
     expect = [name for name in (*names, like.get("target")) if isinstance(name, str)]
     file = like.get("encoding"), like.get("sheet"), like.get("decimal")
-    return Reading(
-        expect, *file, as_list(like.get("missing", ())), None, keep_gaps, like["version"]
-    )
+    missing = as_list(like.get("missing", ()))
+    return Reading(expect, *file, missing, keep_gaps=keep_gaps, version=like["version"])
 
 
 def _labelled(reader: Reader, data: Any, like: Like) -> tuple[pd.Index, NDArray[Any] | None]:
@@ -117,7 +120,7 @@ def _labelled(reader: Reader, data: Any, like: Like) -> tuple[pd.Index, NDArray[
     if like.get("target") is None:
         return index, None
     keep = ~np.isnan(y := _targets(reader, like["target"], classes := like.get("classes", ())))
-    reader.grid = reader.grid.take(keep)
+    reader.grid = rows_having(reader.grid, "target", keep)
     return index[keep], y[keep].astype(np.intp if classes else float)
 
 
@@ -129,17 +132,16 @@ def _image_source(data: Any) -> Path | None:
 # %% ../../../nbs/lib/compare/read/examples.ipynb #42e37223
 def _unit(reader: Reader, inputs: Sequence[str], like: Like) -> Codes | None:
     grid, missing = reader.grid, reader.reading.missing
-    if own := grid.spellings.get(name_key(like.get("unit") or "")):
+    if own := columns_called(grid, like.get("unit") or ""):
         return unit_codes(grid.columns[own[0]], missing)[0]
-    taken = [spelt for name in inputs for spelt in grid.spellings.get(name_key(name), [])]
+    taken = columns_called(grid, *inputs)
     with warnings.catch_warnings(action="ignore"):  # its note names an option that drift lacks
         found = find_unit(grid, taken, missing) if like.get("inspecting") else None
     return found[1] if found else None
 
 
-def _unreadable(reader: Reader, columns: Sequence[Column], texts: Sequence[str]) -> dict[str, str]:
-    names = [*(column["name"] for column in columns), *texts]
-    absent = [name for name in names if name_key(name) not in reader.grid.spellings]
+def _unreadable(reader: Reader, columns: Sequence[Column], names: Sequence[str]) -> dict[str, str]:
+    absent = [name for name in names if not columns_called(reader.grid, name)]
     faults = dict.fromkeys(absent, "It is absent. Add it, or correct its name.")
     for column in (column for column in columns if column["name"] not in absent):
         try:
@@ -160,7 +162,7 @@ def read_like(
     reading = _reading(names := [*(column["name"] for column in columns), *texts], True, like)
     index, y = _labelled(reader := Reader(as_grid(data, reading), reading), data, like)
     unit = _unit(reader, names, like)
-    faults = _unreadable(reader, columns, texts) if like.get("inspecting") else {}
+    faults = _unreadable(reader, columns, names) if like.get("inspecting") else {}
     for name in faults:
         reader.grid = reader.grid.adding(name, np.full(len(reader.grid), np.nan))
     raw, unknown = raw_like(reader, columns, like.get("typical", ()))
@@ -189,10 +191,9 @@ def _several(data: Any) -> Any:
 def _new_images(grid: Grid, known: Sequence[str]) -> list[Path]:
     if grid.files:
         return grid.files
-    own, *others = [grid.spellings.get(name_key(name), []) for name in known] or [[]]
-    if own:
-        return image_paths(grid, grid.find(known[0]))
-    skip = [name for spellings in others for name in spellings]
+    if columns_called(grid, *known[:1]):
+        return image_paths(grid, find_columns(grid, known[:1])[0])
+    skip = columns_called(grid, *known[1:])
     free = (name for name in grid.columns if name not in skip)
     ids = (n for n in free if os.path.isfile(located([grid.cell(n, 0)], grid.base)[0]))
     if (column := image_column(grid, skip) or next(ids, None)) is None:

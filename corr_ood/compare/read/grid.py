@@ -110,10 +110,6 @@ class Grid:
             spellings.setdefault(name_key(name), []).append(name)
         return spellings
 
-    def find(self, name: object) -> str:
-        "The grid's own spelling of the column called `name`."
-        return find_columns(self, [str(name)])[0]
-
     def cell(self, name: str, row: int) -> str:
         return str(column_text(self.columns[name][row : row + 1])[0].as_py())
 
@@ -133,9 +129,24 @@ class Grid:
     def adding(self, name: str, column: RawColumn) -> "Grid":
         return replace(self, columns={**self.columns, name: column})
 
+# %% ../../../nbs/lib/compare/read/grid.ipynb #7675cd42
+def rows_having(grid: Grid, what: str, has: NDArray[np.bool_]) -> Grid:
+    "The rows that have a `what`, with a note on the others."
+    if not has.all():
+        first = grid.rows[has.argmin()]
+        add_note(
+            f"{(~has).sum()} row(s) without a {what} were dropped, the first being row {first}."
+        )
+    return grid.take(has)
+
 # %% ../../../nbs/lib/compare/read/grid.ipynb #d70e015d
+def columns_called(grid: Grid, *names: str) -> list[str]:
+    "Its columns that have one of these names, however spelt. There may be none."
+    return [spelt for name in names for spelt in grid.spellings.get(name_key(name), [])]
+
+
 def _like(grid: Grid, name: str) -> list[str]:
-    similar = [name] if name in grid.columns else grid.spellings.get(name_key(name), [])
+    similar = [name] if name in grid.columns else columns_called(grid, name)
     return [other for other in similar if _folded(other) == _folded(name)] or similar
 
 

@@ -39,12 +39,6 @@ class Column(TypedDict):
     gap: NotRequired[float]  # A number that stands for a gap
 
 
-class _Inputs(NamedTuple):
-    raw: NDArray[np.float32]
-    columns: list[Column]
-    identifiers: dict[str, Codes]
-
-
 class _LeftOut(NamedTuple):
     reason: str
     identifies: bool = False  # The column may name patients or other units
@@ -146,7 +140,7 @@ def _gap_keys(reader: Reader) -> set[str]:
 
 def raw_matrix(
     reader: Reader, names: Sequence[str], categorical: Collection[str] = (), exact: bool = False
-) -> _Inputs:
+) -> tuple[NDArray[np.float32], list[Column], dict[str, Codes]]:
     "The values and descriptions of the columns that can be inputs, and the codes of ID columns."
     raw = np.empty((len(reader.grid), len(names)), np.float32, order="F")
     columns, identifiers, gaps = list[Column](), {}, _gap_keys(reader)
@@ -163,7 +157,7 @@ def raw_matrix(
         else:
             raw[:, len(columns)] = feature[0].clip(-1e30, 1e30)
             columns.append(feature[1])
-    return _Inputs(raw[:, : len(columns)], columns, identifiers)
+    return raw[:, : len(columns)], columns, identifiers
 
 # %% ../../../nbs/lib/compare/read/inputs.ipynb #bdc852aa
 def _known_levels(cells: RawColumn, column: Column, gaps: set[str]) -> tuple[Floats, pd.Series]:

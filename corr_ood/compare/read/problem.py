@@ -53,23 +53,23 @@ class Problem:
     ) -> "Problem":
         "Some of the examples, with the same classes and columns, without the emptied domains."
         used, domain = np.unique(self.domain[rows], return_inverse=True)
-        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        changes: dict[str, Any] = arrays | {"domain": domain}
-        return replace(
-            self,
-            **changes,
-            domains=[self.domains[i] for i in used],
-            images=[self.images[i] for i in np.arange(len(self.y))[rows]] if self.images else [],
-            identifiers={name: codes[rows] for name, codes in self.identifiers.items()},
-            texts={name: cells[rows] for name, cells in self.texts.items()},
-        )
+        changes: dict[str, Any] = _per_example(self, rows) | {"domain": domain}
+        return replace(self, **changes, domains=[self.domains[i] for i in used])
 
     def __repr__(self) -> str:
-        inputs = (
-            "images" if self.images else f"rows of {len(self.columns) + len(self.texts)} columns"
-        )
+        from corr_ood.compare.inputs.catalog import inputs_of  # every kind imports this module
+
         task = f"{len(self.classes)} classes" if self.classes else "a numeric target"
-        return f"{len(self.y):,} {inputs}, {task}, {len(self.domains)} domain(s)"
+        return f"{inputs_of(self).size_text(self)}, {task}, {len(self.domains)} domain(s)"
+
+# %% ../../../nbs/lib/compare/read/problem.ipynb #a06b8f9e
+def _per_example(problem: Problem, rows: NDArray[Any]) -> dict[str, Any]:
+    arrays = {k: v[rows] for k, v in vars(problem).items() if isinstance(v, np.ndarray)}
+    return arrays | {
+        "images": problem.images and list(np.array(problem.images, object)[rows]),
+        "identifiers": {name: codes[rows] for name, codes in problem.identifiers.items()},
+        "texts": {name: cells[rows] for name, cells in problem.texts.items()},
+    }
 
 # %% ../../../nbs/lib/compare/read/problem.ipynb #38cbf209
 def as_list(names: Sequence[object] | str | float) -> list[str]:

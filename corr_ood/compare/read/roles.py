@@ -8,16 +8,24 @@ __all__ = []
 # %% ../../../nbs/lib/compare/read/roles.ipynb #87eacfa9
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from .columns import Floats, Reader
-from .grid import Grid, add_note, column_text, series_column
+from corr_ood.compare.read.grid import (
+    Grid,
+    add_note,
+    column_text,
+    find_columns,
+    rows_having,
+    series_column,
+)
 from .labels import Codes, outcome_gaps, read_labels
 from .limits import require_within
+from .problem import Problem
 from ...errors import InputError
 
 # %% ../../../nbs/lib/compare/read/roles.ipynb #8b7d3429
@@ -39,7 +47,7 @@ def find_role(grid: Grid, given: Given, role: str) -> tuple[Grid, str | None]:
     if given is None:
         return grid, role if implied and role in grid.columns else None
     if isinstance(given, str):
-        return grid, grid.find(given)
+        return grid, find_columns(grid, [given])[0]
     values = np.asarray(given).squeeze() if len(grid) > 1 else np.ravel(given)
     if values.shape != (len(grid),):
         raise InputError(
@@ -155,18 +163,10 @@ def _require_looks(groups: _Named, name: str, guess: bool) -> None:
     raise InputError(f"{have}, {fault}. Label more, about 50 a class{then}.")
 
 # %% ../../../nbs/lib/compare/read/roles.ipynb #80975944
-class _Outcomes(NamedTuple):
-    keep: NDArray[np.bool_]
-    y: NDArray[Any]
-    classes: list[str]
-    domains: _Named
-    groups: _Named
-
-
 def read_outcomes(
     reader: Reader, roles: Roles, task: str | None, exact: bool, guess: bool
-) -> _Outcomes:
-    "The rows to keep, with their targets, domains and groups. With `guess`, a group may be -1."
+) -> Problem:
+    "The targets, domains and groups. With `guess`, a group may be -1."
     domains, groups = (_names_in(reader, name, exact) for name in (roles.domain, roles.attribute))
     target = _target(reader, roles.target, task, exact)
     keep = target.codes >= 0 if isinstance(target, _Named) else ~np.isnan(target)
@@ -174,14 +174,9 @@ def read_outcomes(
     unlabelled = not guess and bool((groups.codes[keep] < 0).any())
     if roles.attribute and keep.any():
         _require_looks(groups.among(keep), roles.attribute, guess)
-    if not (keep := keep & ((groups.codes >= 0) | guess)).all():
-        lacking = (
-            "target, domain or attribute" if roles.attribute and not guess else "target or domain"
-        )
-        add_note(
-            f"{(~keep).sum()} row(s) without a {lacking} were dropped, the first being "
-            f"row {reader.grid.rows[keep.argmin()]}."
-        )
+    keep &= (groups.codes >= 0) | guess
+    needed = "target, domain or attribute" if roles.attribute and not guess else "target or domain"
+    reader.grid = rows_having(reader.grid, needed, keep)
     y, classes = target.among(keep) if isinstance(target, _Named) else (target[keep], [])
     domains, groups = domains.among(keep), groups.among(keep)
     require_within(len(classes), "classes", f"Is '{roles.target}' the right column?")
@@ -196,4 +191,14 @@ def read_outcomes(
         )
     if roles.attribute and len(groups.names) == 1:
         add_note(f"The attribute '{roles.attribute}' has one value, so it has no effect.")
-    return _Outcomes(keep, y, classes, domains, groups)
+    return Problem(
+        y,
+        domains.codes,
+        classes,
+        domains.names,
+        missing=list(reader.reading.missing),
+        attribute=groups.codes if roles.attribute else None,
+        attributes=groups.names if roles.attribute else [],
+        rows=reader.grid.rows.to_numpy(),
+        places=reader.grid.places,
+    )

@@ -37,6 +37,7 @@ class Reading:
     decimal: str | None = None
     missing: Sequence[str] = ()
     layout: str | None = None
+    ignore: Sequence[str] = ()  # Columns that are not inputs, even if they name images
     keep_gaps: bool = False  # Whether an empty row between others is a record
     version: int = 3
 

@@ -27,6 +27,7 @@ from corr_ood.compare.read.grid import (
     RawColumn,
     add_note,
     column_text,
+    columns_called,
     files_grid,
     frame_grid,
     name_key,
@@ -198,7 +199,7 @@ def _joined(parts: list[RawColumn]) -> RawColumn:
     )
 
 
-def _stacked(grids: dict[str, Grid], named: Sequence[str]) -> Grid:
+def _stacked(grids: dict[str, Grid], reading: Reading) -> Grid:
     found: dict[str, dict[str, RawColumn]] = {}
     spelling: dict[str, str] = {}
     for domain, grid in grids.items():
@@ -217,18 +218,18 @@ def _stacked(grids: dict[str, Grid], named: Sequence[str]) -> Grid:
                 f"Column '{name}' is absent from {', '.join(absent)}, and is read as gaps there."
             )
         columns[name] = _joined([parts.get(d, np.full(len(g), np.nan)) for d, g in grids.items()])
-    files = [_files_of(grid, named) for grid in grids.values()]
+    files = [_files_of(grid, reading) for grid in grids.values()]
     separator = ";" if any(grid.separator == ";" for grid in grids.values()) else None
     places = np.concatenate([np.diff(g.places, prepend=0) for g in grids.values()]).cumsum()
     rows = pd.RangeIndex(len(places))
     return Grid(columns, rows, places, separator, files=sum(files, []) * all(files))
 
 # %% ../../../nbs/lib/compare/read/sources.ipynb #e68af0ed
-def _files_of(grid: Grid, named: Sequence[str]) -> list[Path]:
+def _files_of(grid: Grid, reading: Reading) -> list[Path]:
     "The images of one source among several, while it is still known where its table lies."
-    keys = set(map(name_key, named))
-    chosen = (name for name in image_columns(grid) if name_key(name) in keys)
-    if grid.files or (name := next(chosen, None) or image_column(grid)) is None:
+    named, ignored = columns_called(grid, *reading.expect), columns_called(grid, *reading.ignore)
+    chosen = (name for name in image_columns(grid) if name in named)
+    if grid.files or (name := next(chosen, None) or image_column(grid, ignored)) is None:
         return grid.files
     return image_paths(grid, name)
 
@@ -236,9 +237,7 @@ def _files_of(grid: Grid, named: Sequence[str]) -> list[Path]:
 def as_grid(data: Any, reading: Reading) -> Grid:
     "Any source of examples as named columns, with its image files if it has found some."
     if isinstance(data, Mapping) and data:
-        return _stacked(
-            {str(name): as_grid(part, reading) for name, part in data.items()}, reading.expect
-        )
+        return _stacked({str(name): as_grid(part, reading) for name, part in data.items()}, reading)
     if isinstance(data, str | os.PathLike):
         if not (path := Path(data).expanduser()).exists():
             raise InputError(f"{path} does not exist. Give a table file or a folder of images.")

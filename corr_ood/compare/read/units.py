@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from .columns import Floats
 from .grid import Grid, RawColumn, add_note, column_text
 from .labels import Codes, unit_codes
 
@@ -47,20 +48,17 @@ def names_an_identity(name: str) -> bool:
     return bool(_NAMES_A_PERSON.fullmatch(words) or _IS_A_PERSON.fullmatch(words) or by_ending)
 
 # %% ../../../nbs/lib/compare/read/units.ipynb #f9e7e4d5
-_Floats = NDArray[np.float64]
-
-
-def _likeness(ranks: _Floats, first: Codes, second: Codes) -> _Floats:
+def _likeness(ranks: Floats, first: Codes, second: Codes) -> Floats:
     "How alike pairs of rows are in each column, from 0 if no more than any two to 1 if the same."
     return np.asarray(1 - np.mean((ranks[first] - ranks[second]) ** 2, 0) / (2 * ranks.var(0)))
 
 
-def _ranks(table: pd.DataFrame) -> _Floats:
+def _ranks(table: pd.DataFrame) -> Floats:
     ranks = table.rank(pct=True).fillna(0.5).to_numpy(float)
     return np.asarray(ranks[:, ranks.var(0) > 0.01])
 
 
-def fixed_by(name: str, values: _Floats, others: pd.DataFrame) -> NDArray[np.bool_]:
+def fixed_by(name: str, values: Floats, others: pd.DataFrame) -> NDArray[np.bool_]:
     "Which of the `others` that vary are fixed by `values`, as a person fixes her height."
     order = np.lexsort([np.random.default_rng(0).random(len(values)), values])
     same, ranks = np.diff(values[order]) == 0, _ranks(others)
