@@ -129,3 +129,19 @@ def test_a_subclass_inherits_uses_features_and_may_still_read_them():
 def test_adabn_passes_over_a_loaders_labels():
     labelled, bare = ood.adabn(NET, [[X, DOMAIN, Y]]), ood.adabn(NET, [X])
     close(labelled[1].running_var, bare[1].running_var)
+
+
+@pytest.mark.parametrize(
+    "body, head, shape, positions",
+    [
+        (nn.Conv1d(2, 3, 1), nn.Conv1d(3, 2, 1), (2, 5), 2),
+        (nn.Conv2d(2, 3, 1), nn.Conv2d(3, 2, 1), (2, 5, 4), (2, 3)),
+        (nn.Linear(2, 3), nn.Linear(3, 2), (5, 2), 1),
+        (nn.Linear(2, 3), nn.Linear(3, 2), (5, 4, 2), (1, 2)),
+    ],
+)
+def test_coral_averages_over_positions_and_not_over_channels(body, head, shape, positions):
+    model, x = nn.Sequential(body, head, nn.Flatten()), torch.randn(12, *shape)
+    term = ood.coral(body(x).mean(positions), DOMAIN)
+    expected = gradient(model, LOSS(model(x), Y) + 30 * term)
+    close(step(model, LOSS, (x, DOMAIN, Y), ood.CORAL(30)), expected)

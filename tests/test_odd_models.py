@@ -100,6 +100,14 @@ def test_a_model_compiled_before_the_methods_came_stays_compiled(in_place):
     assert recompiled == 0 and ran >= 6  # an attack, a step and a validation in each epoch
 
 
+def test_the_correlation_penalty_takes_a_linear_layers_units_for_its_channels():
+    model, x = nn.Sequential(nn.Linear(4, 5), nn.Flatten(), nn.Linear(30, 3)), torch.rand(12, 6, 4)
+    tokens = [model[0](x)[Y == k].flatten(0, 1) for k in range(3)]
+    term = sum((h - h.mean(0)).square().sum() for h in tokens)
+    expected = gradient(model, LOSS(model(x), Y) + term)
+    close(step(model, LOSS, (x, Y), ood.CorrelationPenalty(1)), expected)
+
+
 @pytest.mark.filterwarnings("ignore:None of the inputs")
 def test_reentrant_checkpointing_is_refused_with_its_cure():
     model = Around(lambda net, x: net[2:](checkpoint(net[:2], x, use_reentrant=True)))

@@ -97,6 +97,16 @@ def test_only_the_last_layer_of_a_copy_changes_and_it_is_right(name):
     assert worst(scores > 0 if scores.ndim == 1 else scores.argmax(1), y, look) > 0.9
 
 
+def test_the_last_layer_may_be_called_by_keyword():
+    class ByKeyword(nn.Sequential):
+        def forward(self, x):
+            return self[0](input=x)
+
+    data, layer = rows(40), nn.Linear(8, 2)
+    expected = ood.refit_head(layer, *data).weight
+    assert ood.refit_head(ByKeyword(layer), *data)[0].weight.equal(expected)
+
+
 def test_a_text_classifier_takes_its_tokenizers_dictionary():
     hf = pytest.importorskip("transformers")
     config = hf.DistilBertConfig(vocab_size=8, dim=16, hidden_dim=16, n_layers=1, n_heads=2)

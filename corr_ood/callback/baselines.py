@@ -11,8 +11,8 @@ from typing import Unpack
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .core import MethodOptions
 from .features import FeaturePenalty
-from .options import MethodOptions
 from .schedule import Weight
 from .stand_in import StandInWeights
 from ..losses.coral import coral

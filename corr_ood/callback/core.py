@@ -10,21 +10,20 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any, TypedDict, Unpack
 
 import torch
 from fastai.callback.core import Callback
 from torch import Tensor, nn
 
 from .column import TermColumn
-from .domains import DomainWatch, take_domain
+from .domains import DomainWatch, sizes_of, take_domain
 from .fits import FitWatch
 from .held import HeldModules
 from .inputs import Stats, find_pixels
 from .layers import LayerWatch
 from .losses import BatchLosses, replace_loss
-from .options import MethodOptions
-from .schedule import Weight, checked_weight
+from .schedule import Weight
 from .window import join_batches, window_of
 from ..errors import InputError
 from ..losses.tensors import send_ids
@@ -45,7 +44,9 @@ class _Remembering(Callback):
         rescale: bool = False,  # Divide the loss by a weight above 1, lest the gradient jump
         reset_opt: bool = False,  # When the weight changes, make the optimiser forget its momentum
     ) -> None:
-        self.schedule, self.steps_done = checked_weight(weight), 0
+        if not callable(weight) and not (hasattr(weight, "real") and math.isfinite(weight)):
+            raise InputError(f"A weight is a finite number or a schedule; got {weight!r}.")
+        self.schedule, self.steps_done = weight, 0
         self.rescale, self.reset_opt = rescale, reset_opt
 
     def state_dict(self) -> dict[str, Any]:
@@ -61,17 +62,11 @@ class _Remembering(Callback):
     def after_backward(self) -> None: ...  # a run calls only for events that have a method
     def after_batch(self) -> None: ...
 
-# %% ../../nbs/lib/callback/core.ipynb #e3d12009
-class MethodCallback(_Remembering):
-    "Base of all methods: a scheduled weight, loss rescaling and optimiser reset."
+# %% ../../nbs/lib/callback/core.ipynb #74c02f18
+class _InFits(_Remembering):
+    "Keeps a method's memory true from the start of a fit to its end, or to a refusal."
 
-    compares_rows = False  # so that it must see all the batches that accumulate into a step
     _fit = cached_property(FitWatch)
-
-    @property
-    def weight(self) -> float:
-        "The weight at the current step."
-        return float(self.schedule(self.steps_done) if callable(self.schedule) else self.schedule)
 
     def __call__(self, event: str) -> object:
         try:
@@ -83,25 +78,7 @@ class MethodCallback(_Remembering):
         return answer
 
     def before_fit(self) -> None:
-        self._fit, self.rescalers = FitWatch(self), _rescalers(self)
-
-    def before_train(self) -> None:
-        self._fit.begin_epoch()
-        if self.compares_rows:
-            join_batches(self.learn)
-
-    def before_batch(self) -> None:
-        take_domain(self.learn)
-        if self.learn.training:
-            if self.reset_opt and self.last_weight not in (None, self.weight):
-                self.learn.opt.clear_state()
-            self.last_weight = self.weight
-            self._prepare()
-
-    def after_loss(self) -> None:
-        if self.learn.training:
-            self._change_loss()
-            rescale_loss(self)
+        self._fit = FitWatch(self)
 
     def after_cancel_step(self) -> None:
         self._fit.skipped = True
@@ -113,19 +90,70 @@ class MethodCallback(_Remembering):
         self._fit.end()
         del self._fit
 
-    def _prepare(self) -> None: ...
-    def _change_loss(self) -> None: ...
+# %% ../../nbs/lib/callback/core.ipynb #e3d12009
+class MethodCallback(_InFits):
+    "Base of all methods: a scheduled weight, loss rescaling and optimiser reset."
 
-# %% ../../nbs/lib/callback/core.ipynb #3511b871
-def _rescalers(method: MethodCallback) -> list[MethodCallback]:
-    methods = [cb for cb in method.learn.cbs.sorted("order") if isinstance(cb, MethodCallback)]
-    return [cb for cb in methods if cb.rescale and method is methods[-1]]
+    compares_rows = False  # so that it must see all the batches that accumulate into a step
+    least_domains = 0  # If it needs any, it tells its `watch` which ones each batch holds
+
+    @property
+    def weight(self) -> float:
+        "The weight at the current step."
+        return float(self.schedule(self.steps_done) if callable(self.schedule) else self.schedule)
+
+    def before_fit(self) -> None:
+        super().before_fit()
+        methods = [cb for cb in self.learn.cbs.sorted("order") if isinstance(cb, MethodCallback)]
+        self.rescalers = [cb for cb in methods if cb.rescale and self is methods[-1]]
+
+    def before_train(self) -> None:
+        self._fit.begin_epoch()
+        if self.compares_rows:
+            join_batches(self.learn)
+        if self.least_domains:
+            self.watch = DomainWatch(self.learn, type(self).__name__, self.least_domains)
+
+    def before_batch(self) -> None:
+        take_domain(self.learn)
+        if self.learn.training:
+            if self.reset_opt and self.last_weight not in (None, self.weight):
+                self.learn.opt.clear_state()
+            self.last_weight = self.weight
+            self.prepare_batch()
+
+    def after_loss(self) -> None:
+        if self.learn.training:
+            self.change_loss()
+            for method in self.rescalers:
+                self.learn.loss_grad = self.learn.loss_grad / max(method.weight, 1)
+
+    def after_train(self) -> None:
+        if self.least_domains:
+            self.watch.conclude(self.learn)
+
+    def prepare_batch(self) -> None: ...
+    def change_loss(self) -> None: ...
+
+# %% ../../nbs/lib/callback/core.ipynb #ae9fb7fb
+class MethodOptions(TypedDict, total=False):
+    "The keywords of `MethodCallback`."
+
+    rescale: bool
+    reset_opt: bool
 
 
-def rescale_loss(method: MethodCallback) -> None:
-    "If `method` is the last, divide the loss by the weight of each that asks for `rescale`."
-    for each in method.rescalers:
-        method.learn.loss_grad = method.learn.loss_grad / max(each.weight, 1)
+class PerturbOptions(MethodOptions, total=False):
+    "The keywords of `PerturbCallback`."
+
+    stats: Stats | None
+    inputs: Sequence[int] | None
+
+
+class RiskOptions(MethodOptions, total=False):
+    "The keywords of `RiskCallback`."
+
+    adjust: float
 
 # %% ../../nbs/lib/callback/core.ipynb #29012ca5
 class PerturbCallback(MethodCallback):
@@ -148,7 +176,7 @@ class PerturbCallback(MethodCallback):
         "The new batch, given the old one in pixel units. For tables, the continuous columns."
         raise NotImplementedError
 
-    def _prepare(self) -> None:
+    def prepare_batch(self) -> None:
         learn, name = self.learn, type(self).__name__
         for pixels in find_pixels(learn, name, self.stats, self.inputs, self.continuous):
             self.pixels = pixels  # which input `x` is, for a method that runs the model on it
@@ -178,22 +206,19 @@ class RiskCallback(MethodCallback):
         raise NotImplementedError
 
     def before_train(self) -> None:
-        super().before_train()
         if sum(isinstance(cb, RiskCallback) for cb in self.learn.cbs) > 1:
             raise InputError("A learner can have only one risk objective.")
-        self.watch = DomainWatch(self.learn, type(self).__name__, self.least_domains)
+        super().before_train()
 
-    def after_train(self) -> None:
-        self.watch.conclude(self.learn)
-
-    def _change_loss(self) -> None:
+    def change_loss(self) -> None:
         batch = BatchLosses(self.learn)
-        self.watch.note(batch.present, batch.share > 0)
+        self.present = batch.present  # the id of the domain that each risk belongs to
+        self.watch.note(batch.present, compared=batch.share > 0)
         if not batch.share:  # these rows count when the step's last batch comes
             return replace_loss(self.learn, self.learn.loss_grad.new_zeros(()))
         risks = batch.risks()
         if self.adjust:
-            sizes = self.watch.sizes_of(batch.present)
+            sizes = sizes_of(batch.present, self.watch.sizes)
             risks = risks + send_ids(self.adjust / sizes.sqrt(), risks.device)
         objective = self.aggregate(risks) if len(risks) >= self.least_domains else risks.mean()
         replace_loss(self.learn, batch.share * batch.scale * objective)
@@ -260,17 +285,20 @@ class PenaltyCallback(_Logged):
         "In `penalty()`, what that layer returned, each time that the model called it."
         return self._layers.outputs(self.learn)
 
+    def features_layer(self) -> nn.Module | None:
+        return self._layers.last_called()
+
     def before_fit(self) -> None:
         super().before_fit()
         self._layers.begin_fit()
 
-    def _prepare(self) -> None:
+    def prepare_batch(self) -> None:
         self._layers.open(self.learn.model, self.find_layer(self.learn.model), self.uses_features)
 
     def after_pred(self) -> None:
         self._layers.unhook()
 
-    def _change_loss(self) -> None:
+    def change_loss(self) -> None:
         loss, window = self.learn.loss_grad, window_of(self.learn)
         asked = window.asked
         with torch.autocast(loss.device.type, enabled=False):

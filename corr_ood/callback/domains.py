@@ -7,7 +7,6 @@ __all__ = ['batch_domain']
 
 # %% ../../nbs/lib/callback/domains.ipynb #8160e26c
 import hashlib
-import inspect
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -20,7 +19,7 @@ from torch import Tensor, nn
 
 from ..data.fastai_loaders import loader_domains
 from ..errors import InputError
-from ..models.tools import wrappers
+from ..models.calling import accepts
 
 # %% ../../nbs/lib/callback/domains.ipynb #560cf5c4
 def name_id(name: str) -> int:
@@ -41,11 +40,7 @@ def domain_among(inputs: Sequence[object], model: nn.Module) -> Tensor | None:
     "The domain ids of an `(x, domain, y)` batch, if the last of its `inputs` is that."
     if len(inputs) < 2 or (ids := _as_ids(inputs[-1])) is None:
         return None
-    try:
-        inspect.signature(wrappers(model)[-1].forward).bind(*inputs)
-    except TypeError:
-        return ids
-    return None
+    return None if accepts(model, *inputs) else ids
 
 
 def take_domain(learn: Learner) -> None:
@@ -86,6 +81,17 @@ def domain_sizes(loader: object) -> dict[int, int] | None:
     pairs = sizes.items() if isinstance(sizes, Mapping) else enumerate(sizes)
     return {name_id(d) if isinstance(d, str) else int(d): int(n) for d, n in pairs if n}
 
+
+def sizes_of(present: Tensor, sizes: dict[int, int] | None) -> Tensor:
+    "The training rows of each of the domains `present`, given the loader's `domain_sizes`."
+    try:
+        return torch.tensor([(sizes or {})[d] for d in present.tolist()])
+    except KeyError:
+        raise InputError(
+            "`adjust` needs the size of every domain. Use domain_loaders(...) or with_domains"
+            "(dls, ...), or set your loader's `domain_sizes` to a dict from domain to rows."
+        ) from None
+
 # %% ../../nbs/lib/callback/domains.ipynb #ffaba819
 def refuse_mixup(learn: Learner) -> None:
     "Refuse a learner that blends its examples."
@@ -101,11 +107,11 @@ def refuse_mixup(learn: Learner) -> None:
 class DomainWatch:
     "Follows one epoch, and speaks up if `method` had no domains to compare."
 
-    unfinished = 0  # Batches that a later one made a step with
+    unfinished = 0  # Batches whose domains were not compared with each other
 
-    def __init__(self, learn: Learner, method: str, least: int, together: bool = True) -> None:
+    def __init__(self, learn: Learner, method: str, least: int) -> None:
         refuse_mixup(learn)
-        self.method, self.least, self.together = method, least, together
+        self.method, self.least = method, least
         self.sizes = domain_sizes(learn.dl)
         self.seen: set[int] = set()
         self.batches = self.lone = 0
@@ -119,20 +125,10 @@ class DomainWatch:
                 "Add a domain, or use a method that needs none, such as CorrelationPenalty."
             )
 
-    def sizes_of(self, present: Tensor) -> Tensor:
-        "The training rows of each of the domains `present`."
-        try:
-            return torch.tensor([(self.sizes or {})[d] for d in present.tolist()])
-        except KeyError:
-            raise InputError(
-                "`adjust` needs the size of every domain. Use domain_loaders(...) or with_domains"
-                "(dls, ...), or set your loader's `domain_sizes` to a dict from domain to rows."
-            ) from None
-
-    def note(self, present: Tensor, ends_step: bool = True) -> None:
-        "Count a batch that holds the domains `present`."
-        self.batches, self.unfinished = self.batches + 1, self.unfinished + (not ends_step)
-        self.lone += ends_step and len(present) < self.least
+    def note(self, present: Tensor, compared: bool = False) -> None:
+        "Count a batch that holds the domains `present`, which may be `compared` with each other."
+        self.batches, self.unfinished = self.batches + 1, self.unfinished + (not compared)
+        self.lone += compared and len(present) < self.least
         if len(self.seen) < self.least:
             self.seen.update(present.tolist())
 
@@ -140,7 +136,7 @@ class DomainWatch:
         "Refuse an epoch of one domain, and warn if most batches had nothing to compare."
         if self.sizes is None and self.batches == learn.n_iter > 0:
             self._require(len(self.seen))
-        if self.together and self.lone > (steps := self.batches - self.unfinished) / 2:
+        if self.lone > (steps := self.batches - self.unfinished) / 2:
             warnings.warn(
                 f"{self.method} compares the domains within a batch, but {self.lone} of "
                 f"{steps} batches held only one and were trained as ERM. Use larger or "

@@ -7,19 +7,22 @@ __all__ = []
 
 # %% ../../nbs/lib/callback/features.ipynb #f7206b2d
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .core import PenaltyCallback
-from .domains import DomainWatch, batch_domain
+from .domains import batch_domain
 from .processes import Processes
 from .window import joined, window_of
 from ..errors import InputError
 
 # %% ../../nbs/lib/callback/features.ipynb #5068993b
-def _pooled(h: Tensor) -> Tensor:
+def _pooled(h: Tensor, layer: nn.Module | None) -> Tensor:
     if h.ndim < 3:
         return h.reshape(len(h), -1)
-    return h.mean(1) if h.ndim == 3 else h.flatten(2).mean(2)
+    tokens = h.ndim == 3 and not isinstance(layer, nn.Conv1d | nn.ConvTranspose1d)
+    if tokens or isinstance(layer, nn.Linear):
+        return h.flatten(1, -2).mean(1)
+    return h.flatten(2).mean(2)
 
 # %% ../../nbs/lib/callback/features.ipynb #218acdbd
 class FeaturePenalty(PenaltyCallback):
@@ -27,22 +30,22 @@ class FeaturePenalty(PenaltyCallback):
 
     state_names = (*PenaltyCallback.state_names, "met")
     met: list[int] = []  # The domains' ids, in order of first appearance
-
-    def before_train(self) -> None:
-        super().before_train()
-        self.watch = DomainWatch(self.learn, type(self).__name__, 2, together=self.compares_rows)
-
-    def after_train(self) -> None:
-        self.watch.conclude(self.learn)
+    least_domains = 2
 
     def vectors(self) -> Tensor:
         "The features of each row of this batch."
-        return _checked(type(self).__name__, self.features, batch_domain(self.learn))
+        features, rows = self.features, len(batch_domain(self.learn))
+        if len(features) != rows:
+            raise InputError(
+                f"{type(self).__name__} needs the last layer's input to have the batch's {rows} "
+                f"rows as its first axis, but its shape is {tuple(features.shape)}."
+            )
+        return _pooled(features, self.features_layer())
 
     def whole_batch(self) -> list[Tensor]:
         "The features and the domains of all the rows that make this step."
         h, domain = joined(self.learn, self, self.vectors(), batch_domain(self.learn).cpu())
-        self.watch.note(domain.unique(), window_of(self.learn).share > 0)
+        self.watch.note(domain.unique(), compared=window_of(self.learn).share > 0)
         return [h, domain]
 
     def domain_numbers(self, limit: int) -> Tensor:
@@ -54,12 +57,3 @@ class FeaturePenalty(PenaltyCallback):
         if (needed := max(len(self.met), len(self.watch.sizes or ()))) > limit:
             raise InputError(f"There are {needed} domains or more. Raise `domains` from {limit}.")
         return (domain[:, None] == torch.tensor(self.met)).byte().argmax(1)
-
-# %% ../../nbs/lib/callback/features.ipynb #86a518fc
-def _checked(method: str, features: Tensor, domain: Tensor) -> Tensor:
-    if len(features) != len(domain):
-        raise InputError(
-            f"{method} needs the last layer's input to have the batch's {len(domain)} rows as its "
-            f"first axis, but its shape is {tuple(features.shape)}."
-        )
-    return _pooled(features)

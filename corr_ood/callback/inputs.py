@@ -10,14 +10,14 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 import torch
 from fastai.data.transforms import Normalize
 from fastai.learner import Learner
 from torch import Tensor, nn
 
-from .domains import inner_loader, take_domain
+from .domains import inner_loader
 from .loss_facts import LossFacts
 from .processes import local_model
 from ..errors import InputError
@@ -79,9 +79,9 @@ def find_pixels(
 
 # %% ../../nbs/lib/callback/inputs.ipynb #fdb55637
 class _OnPixels(nn.Module):
-    def __init__(self, pixels: Pixels) -> None:
+    def __init__(self, pixels: Pixels, model: nn.Module | None) -> None:
         super().__init__()
-        self.pixels, self.model = pixels, pixels.learn.model  # so that the attack can set its mode
+        self.pixels, self.model = pixels, model  # the attack puts this in evaluation mode
 
     def forward(self, x: Tensor) -> Nested:
         return extra_pass(self.pixels.learn, self.pixels.batch_with(x))
@@ -118,6 +118,7 @@ class Attack:
     step_size: float | None
     random_start: bool
     bounds: tuple[float, float] | None
+    sets_mode = True
 
     def __call__(self, pixels: Pixels, x: Tensor, eps: float) -> Tensor:
         learn = pixels.learn
@@ -127,19 +128,14 @@ class Attack:
         def loss(pred: Nested, y: Nested) -> Tensor:
             return _with_loss_scale(learn, learn.loss_func(pred, y, *others))
 
-        return pgd_attack(self.target(pixels), x, y, eps, **vars(self), loss_func=loss, check=check)
-
-    def target(self, pixels: Pixels) -> nn.Module:
-        return _OnPixels(pixels)
+        target = _OnPixels(pixels, learn.model if self.sets_mode else None)
+        return pgd_attack(target, x, y, eps, **vars(self), loss_func=loss, check=check)
 
 # %% ../../nbs/lib/callback/inputs.ipynb #0150745e
-class _OnPixelsInTraining(_OnPixels):
-    def train(self, mode: bool = True) -> Self:
-        return self  # the attack asks for evaluation mode
-
-
 class TrainingModeAttack(Attack):
     "The same, with every layer in the mode that training gave it."
+
+    sets_mode = False
 
     def __call__(self, pixels: Pixels, x: Tensor, eps: float) -> Tensor:
         before = [(buffer, buffer.clone()) for buffer in pixels.learn.model.buffers()]
@@ -149,15 +145,11 @@ class TrainingModeAttack(Attack):
             for buffer, value in before:
                 buffer.data.copy_(value)
 
-    def target(self, pixels: Pixels) -> nn.Module:
-        return _OnPixelsInTraining(pixels)
-
 # %% ../../nbs/lib/callback/inputs.ipynb #993ea31a
 def attacked_inputs(
     learn: Learner, attack: Attack, eps: float, stats: Stats | None, inputs: Sequence[int] | None
 ) -> tuple[Nested, ...]:
     "The model's inputs after `attack`. The learner keeps the clean ones."
-    take_domain(learn)
     clean = learn.xb
     try:
         for pixels in find_pixels(learn, "ALP", stats, inputs):

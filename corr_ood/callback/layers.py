@@ -8,13 +8,12 @@ __all__ = []
 # %% ../../nbs/lib/callback/layers.ipynb #da08792b
 import traceback
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
 
 import torch
 from fastai.learner import Learner
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
+from torch.utils.hooks import RemovableHandle
 
 from ..errors import InputError
 from ..losses.tensors import Nested, main_output, tensors_in, widened
@@ -22,11 +21,22 @@ from ..models.tools import first_layer, wrappers
 
 # %% ../../nbs/lib/callback/layers.ipynb #17705999
 class _Reader:
-    "Keeps values from the next forward pass of `model`, by the hooks in `handles`."
+    "Keeps values from some `layers`, during the forward pass that it listens to."
 
-    def __init__(self, model: nn.Module) -> None:
+    last: nn.Module | None = None  # The one that was called last, if the reader notes that
+
+    def __init__(self, layers: list[nn.Module]) -> None:
+        self.layers = layers
         self.values: list[Tensor] = []
-        self.handles = [model.register_forward_hook(self.close, always_call=True)]
+        self.handles: list[RemovableHandle] = []
+
+    def hook(self, layer: nn.Module) -> RemovableHandle:
+        raise NotImplementedError
+
+    def listen(self, model: nn.Module) -> None:
+        self.close()
+        self.handles = list(map(self.hook, self.layers))  # first, as a layer may be the model
+        self.handles.append(model.register_forward_hook(self.close, always_call=True))
 
     def close(self, *_: object) -> None:
         if not torch.compiler.is_compiling():
@@ -35,10 +45,8 @@ class _Reader:
 
 
 class _Outputs(_Reader):
-    def __init__(self, model: nn.Module, layer: nn.Module) -> None:
-        own = layer.register_forward_hook(self.read)  # first, as the layer may be the model
-        super().__init__(model)
-        self.handles.append(own)
+    def hook(self, layer: nn.Module) -> RemovableHandle:
+        return layer.register_forward_hook(self.read)
 
     def read(self, layer: nn.Module, inputs: Nested, output: Nested) -> None:
         h = main_output(output)
@@ -65,24 +73,26 @@ def _weighted_layers(model: nn.Module) -> list[nn.Module]:
 
 
 class _LastInput(_Reader):
-    def __init__(self, model: nn.Module, layers: list[nn.Module]) -> None:
-        super().__init__(model)
+    def __init__(self, layers: list[nn.Module]) -> None:
+        super().__init__(layers)
         self.by_device: dict[torch.device, Tensor] = {}
-        self.handles += [m.register_forward_pre_hook(self.read, with_kwargs=True) for m in layers]
+
+    def hook(self, layer: nn.Module) -> RemovableHandle:
+        return layer.register_forward_pre_hook(self.read, with_kwargs=True)
 
     def read(self, layer: nn.Module, args: Nested, kwargs: Nested) -> None:
         for h in tensors_in((args, kwargs))[:1]:
             self.by_device.pop(h.device, None)
             self.by_device[h.device] = h
-            self.values = list(self.by_device.values())
+            self.values, self.last = list(self.by_device.values()), layer
 
 # %% ../../nbs/lib/callback/layers.ipynb #28314148
-def _read_uncompiled(learn: Learner, hook: Callable[[nn.Module], _Reader]) -> list[Tensor]:
+def _read_uncompiled(learn: Learner, reader: _Reader) -> None:
     model = wrappers(learn.model)[-1]
-    buffers, reader = {name: b.clone() for name, b in model.named_buffers()}, hook(model)
+    buffers = {name: b.clone() for name, b in model.named_buffers()}
+    reader.listen(model)
     with torch.compiler.set_stance("force_eager"):
         torch.func.functional_call(model, buffers, tuple(learn.xb))
-    return reader.values
 
 # %% ../../nbs/lib/callback/layers.ipynb #0e3651ed
 def _will_unfreeze() -> bool:
@@ -107,12 +117,6 @@ def _cannot_act(method: str, layer: nn.Module) -> None:
         )
 
 
-def _values(method: str, reader: _Reader | None, model: nn.Module) -> list[Tensor]:
-    if not (reader and reader.values):
-        raise InputError(f"The layer that {method} reads was never called, or is scripted.")
-    return [widened(h) for h in _whole_batches(reader.values, model)]
-
-
 def _no_features(method: str) -> None:
     if not _will_unfreeze():
         raise InputError(
@@ -120,14 +124,11 @@ def _no_features(method: str) -> None:
             "Give the model a hidden layer, or unfreeze one."
         )
 
-# %% ../../nbs/lib/callback/layers.ipynb #2243e098
-class LayerWatch:
-    "Reads one layer's outputs and the last layer's input, batch by batch, for `method`."
-
+# %% ../../nbs/lib/callback/layers.ipynb #1cc27755
+class _Listening:
     def __init__(self, method: str) -> None:
         self.method, self.in_batch, self.misses, self.recompile = method, False, 0, False
         self.asked = False  # for features that the method had said it would not use
-        self.hooks: dict[str, Callable[[nn.Module], _Reader]] = {}
         self.readers: dict[str, _Reader] = {}
 
     def begin_fit(self) -> None:
@@ -137,12 +138,13 @@ class LayerWatch:
     def open(self, model: nn.Module, layer: nn.Module | None, features: bool) -> None:
         "Watch the next forward pass of `model`."
         self.close()
-        self.in_batch, self.layer = True, layer
+        self.in_batch = True
         if layer is not None:
-            self.hooks["outputs"] = partial(_Outputs, layer=layer)
+            self.readers["outputs"] = _Outputs([layer])
         if (features or self.asked) and (layers := _weighted_layers(model)):
-            self.hooks["features"] = partial(_LastInput, layers=layers)
-        self.readers = {name: hook(model) for name, hook in self.hooks.items()}
+            self.readers["features"] = _LastInput(layers)
+        for reader in self.readers.values():
+            reader.listen(model)
 
     def unhook(self) -> None:
         for reader in self.readers.values():
@@ -152,28 +154,39 @@ class LayerWatch:
         self.unhook()  # the batch may have been stopped before its forward pass
         if self.recompile:
             torch.compiler.reset()
-        self.hooks, self.readers, self.in_batch, self.recompile = {}, {}, False, False
+        self.readers, self.in_batch, self.recompile = {}, False, False
+
+# %% ../../nbs/lib/callback/layers.ipynb #2243e098
+class LayerWatch(_Listening):
+    "Reads one layer's outputs and the last layer's input, batch by batch, for `method`."
 
     def _read(self, name: str, learn: Learner) -> list[Tensor]:
         if (reader := self.readers.get(name)) and not reader.values:
-            reader.values, self.misses = _read_uncompiled(learn, self.hooks[name]), self.misses + 1
+            _read_uncompiled(learn, reader)
+            self.misses += 1
             self.recompile |= self.misses == 1
-        return _values(self.method, reader, learn.model)
+        if not (reader and reader.values):
+            raise InputError(
+                f"The layer that {self.method} reads was never called, or is scripted."
+            )
+        return [widened(h) for h in _whole_batches(reader.values, learn.model)]
 
     def outputs(self, learn: Learner) -> list[Tensor]:
         outputs = self._read("outputs", learn)
-        if self.layer is not None and learn.iter == 0 and not any(h.requires_grad for h in outputs):
-            _cannot_act(self.method, self.layer)
+        if learn.iter == 0 and not any(h.requires_grad for h in outputs):
+            _cannot_act(self.method, self.readers["outputs"].layers[0])
         return outputs
 
     def features(self, learn: Learner) -> Tensor:
-        if "features" not in self.hooks and (layers := _weighted_layers(learn.model)):
-            self.asked, self.hooks["features"] = True, partial(_LastInput, layers=layers)
-            self.readers["features"] = _Reader(nn.Identity())  # empty, so there is a second pass
+        if "features" not in self.readers and (layers := _weighted_layers(learn.model)):
+            self.asked, self.readers["features"] = True, _LastInput(layers)
         h = self._read("features", learn)[-1]
         if learn.iter == 0 and not h.requires_grad:
             _no_features(self.method)
         return h
+
+    def last_called(self) -> nn.Module | None:
+        return reader.last if (reader := self.readers.get("features")) else None
 
 # %% ../../nbs/lib/callback/layers.ipynb #201875e2
 def chosen_layer(model: nn.Module, layer: nn.Module | str | None) -> nn.Module:
@@ -185,3 +198,9 @@ def chosen_layer(model: nn.Module, layer: nn.Module | str | None) -> nn.Module:
             found: nn.Module = layers[layer]
             return found
     raise InputError(f"No layer is named '{layer}'. Some are: {list(layers)[1:9]}.")
+
+# %% ../../nbs/lib/callback/layers.ipynb #cf761238
+def channels_first(outputs: list[Tensor], layer: nn.Module) -> list[Tensor]:
+    "The `outputs` of `layer`, each in the shape (rows, channels, ...)."
+    last = isinstance(layer, nn.Linear | nn.Embedding)
+    return [h.movedim(-1, 1) if last and h.ndim > 2 else h for h in outputs]

@@ -47,10 +47,8 @@ class LossFacts:
         self.exact = getattr(loss, "__module__", None) == "corr_ood.experiment.parts"
         for module, function, expects in _STOCK:
             if self.inner is function or isinstance(self.inner, module):
-                self.expects, self.exact = (
-                    expects,
-                    self.inner is function or type(self.inner) is module,
-                )
+                self.expects = expects
+                self.exact = self.inner is function or type(self.inner) is module
                 break
         if isinstance(loss, BaseLoss) and type(loss).__call__ is not BaseLoss.__call__:
             self.exact = False

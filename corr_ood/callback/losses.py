@@ -22,7 +22,15 @@ from .processes import Processes
 from .window import window_of
 from ..errors import InputError
 from ..losses.risk import domain_risks, variance_bias
-from ..losses.tensors import Nested, main_output, map_tensors, send_ids, tensors_in, widened
+from corr_ood.losses.tensors import (
+    Nested,
+    domain_halves,
+    main_output,
+    map_tensors,
+    send_ids,
+    tensors_in,
+    widened,
+)
 
 # %% ../../nbs/lib/callback/losses.ipynb #fbce44f1
 def _on_rows(change: Callable[[Tensor], Tensor], nested: Nested, count: int) -> Nested:
@@ -38,14 +46,6 @@ def _group_means(values: Tensor, places: Tensor) -> Tensor:
 def _divisors(weights: Tensor, places: Tensor) -> Tensor:
     means = _group_means(weights, places)
     return means + (means == 0)
-
-
-def _halves(places: Tensor) -> Tensor:
-    "A group for the even rows of each domain, and another for the odd ones."
-    ordered, order = places.sort(stable=True)
-    rank = torch.arange(len(places), device=places.device) - torch.searchsorted(ordered, ordered)
-    halves: Tensor = (2 * places + rank[order.argsort()] % 2).unique(return_inverse=True)[1]
-    return halves
 
 # %% ../../nbs/lib/callback/losses.ipynb #8b056af2
 def _sums(learn: Learner, facts: LossFacts, count: int) -> bool:
@@ -100,12 +100,6 @@ class _Batch(NamedTuple):
     loss: Tensor
 
 
-def _batches(learn: Learner) -> list[_Batch]:
-    "The current batch, after any that accumulate into one step with it."
-    batch = _Batch(learn.pred, learn.yb, batch_domain(learn).cpu(), learn.loss_grad)
-    return window_of(learn).gather("batches", batch)
-
-
 def _end_to_end(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
@@ -139,8 +133,9 @@ class BatchLosses:
     "The learner's loss on the rows of the current step, by domain."
 
     def __init__(self, learn: Learner) -> None:
-        self.batches, self.share = _batches(learn), window_of(learn).share
-        own, outputs = self.batches[-1].domain, tensors_in(learn.pred)
+        own, outputs, window = batch_domain(learn).cpu(), tensors_in(learn.pred), window_of(learn)
+        current = _Batch(learn.pred, learn.yb, own, learn.loss_grad)
+        self.batches, self.share = window.gather("batches", current), window.share
         self.count, self.facts = len(own), LossFacts(learn.loss_func)
         self.direct = not self.facts.exact or self.facts.reduction not in ("mean", "none")
         first = (outputs[:1] if self.direct else []) + tensors_in(learn.yb)[:1]
@@ -180,13 +175,6 @@ class BatchLosses:
         return risks + empty * (risks.sum() / (~empty).sum().clamp(min=1))
 
 # %% ../../nbs/lib/callback/losses.ipynb #c270fa96
-def domains_present(learn: Learner) -> Tensor:
-    "The id of the domain that each of the current batch's risks belongs to."
-    domain = _end_to_end([batch.domain for batch in _batches(learn)])
-    present: Tensor = Processes(learn).join(domain).unique()
-    return present
-
-
 def sampling_noise(learn: Learner) -> Tensor:
     "The `variance_bias` of the current batch's risks."
     batch = BatchLosses(learn)
@@ -200,7 +188,8 @@ def sampling_noise(learn: Learner) -> Tensor:
 
 def scale_slopes(batch: BatchLosses, split: bool) -> Tensor:
     "For each row, d loss(w * logits) / dw at 1. A domain's, or its half's, is their mean."
-    groups, scales, scaled = _halves(batch.places) if split else batch.places, [], []
+    groups = domain_halves(batch.places).unique(return_inverse=True)[1] if split else batch.places
+    scales, scaled = [], []
     for part in batch.batches:
         dtype, rows = widened(tensors_in(part.pred)[0]).dtype, len(part.domain)
         scales.append(torch.ones(rows, dtype=dtype, device=part.loss.device, requires_grad=True))

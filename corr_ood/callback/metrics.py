@@ -45,12 +45,6 @@ def label_shares(pred: Nested, y: Tensor, loss_func: Loss | None) -> tuple[Tenso
     hits = (guess.reshape(rows, -1) == truth.reshape(rows, -1)) & counted
     return hits.float().mean(1), counted.float().mean(1)
 
-
-def correct_rows(pred: Nested, y: Tensor, loss_func: Loss | None = None) -> Tensor:
-    "For each example, the share of its labels that are predicted correctly."
-    hits, counted = label_shares(pred, y, loss_func)
-    return hits / (counted + (counted == 0))
-
 # %% ../../nbs/lib/callback/metrics.ipynb #863fb3fc
 class DomainAccuracy(Metric):
     "Accuracy on one domain, or on the worst one."

@@ -11,12 +11,10 @@ from typing import Literal, Unpack
 import torch
 from torch import Tensor, nn
 
-from .core import PenaltyCallback
-from .domains import DomainWatch
-from .layers import chosen_layer
+from .core import MethodOptions, PenaltyCallback
+from .layers import channels_first, chosen_layer
 from .loss_facts import class_labels
 from .losses import BatchLosses, logits_of, scale_slopes
-from .options import MethodOptions
 from .schedule import Weight
 from .window import in_parts, joined
 from ..errors import InputError
@@ -55,7 +53,8 @@ class CorrelationPenalty(PenaltyCallback):
         return class_variance(h, y.to(h.device), self.reduction)
 
     def penalty(self) -> Tensor:
-        return torch.stack([self.measure(h) for h in self.layer_outputs()]).sum()
+        maps = channels_first(self.layer_outputs(), self.find_layer(self.learn.model))
+        return torch.stack([self.measure(h) for h in maps]).sum()
 
 # %% ../../nbs/15_penalty_callbacks.ipynb #5c958eff
 class VIB(PenaltyCallback):
@@ -103,6 +102,7 @@ class IRM(PenaltyCallback):
     "Penalise IRMv1's squared slope, averaged over domains."
 
     uses_features, compares_rows = False, True
+    least_domains = 2  # in the data; a batch may hold only one
 
     def __init__(
         self,
@@ -113,16 +113,9 @@ class IRM(PenaltyCallback):
         super().__init__(lam, **options)
         self.split = split
 
-    def before_train(self) -> None:
-        super().before_train()
-        self.watch = DomainWatch(self.learn, "IRM", least=2, together=False)
-
-    def after_train(self) -> None:
-        self.watch.conclude(self.learn)
-
     def penalty(self) -> Tensor:
         batch = BatchLosses(self.learn)
-        self.watch.note(batch.present, batch.share > 0)
+        self.watch.note(batch.present)
         if not batch.share:  # more batches are to come in this step
             return torch.zeros(())
         slopes = scale_slopes(batch, self.split)

@@ -11,10 +11,9 @@ from typing import Unpack
 
 from torch import Tensor
 
-from .core import PenaltyCallback, PerturbCallback
+from .core import MethodOptions, PenaltyCallback, PerturbCallback, PerturbOptions
 from .inputs import Attack, Stats, TrainingModeAttack, attacked_inputs, extra_pass
 from .losses import logits_of
-from .options import MethodOptions, PerturbOptions
 from .schedule import Weight
 from ..losses.perturb import input_noise, rand_conv
 from ..losses.repaint import repaint
@@ -44,11 +43,25 @@ class PGD(PerturbCallback):
     def perturb(self, x: Tensor) -> Tensor:
         return self.attack(self.pixels, x, self.weight)
 
-# %% ../../nbs/16_attack_callbacks.ipynb #994adc16
-class ALP(PenaltyCallback):
-    "Add the loss on `pgd_attack` inputs, and penalise their logits' distance from the clean ones."
+# %% ../../nbs/16_attack_callbacks.ipynb #da74b472
+class _CleanAndAttacked(PenaltyCallback):
+    "Add the loss on `pgd_attack` inputs to the loss on the clean ones."
 
     order, uses_features = 3.5, False  # it attacks before other penalties hook the model
+
+    def prepare_batch(self) -> None:
+        self.x_adv = attacked_inputs(self.learn, self.attack, self.eps, self.stats, self.inputs)
+        super().prepare_batch()
+
+    def change_loss(self) -> None:
+        self.fooled = map_tensors(widened, extra_pass(self.learn, self.x_adv))
+        self.learn.loss_grad = self.loss_grad + self.loss_func(self.fooled, *self.yb)
+        super().change_loss()  # adds the `penalty`
+        self.x_adv, self.fooled = (), None
+
+# %% ../../nbs/16_attack_callbacks.ipynb #994adc16
+class ALP(_CleanAndAttacked):
+    "Add the loss on `pgd_attack` inputs, and penalise their logits' distance from the clean ones."
 
     def __init__(
         self,
@@ -67,18 +80,6 @@ class ALP(PenaltyCallback):
         self.eps, self.stats, self.inputs = eps, stats, inputs
         kind = TrainingModeAttack if train_mode else Attack
         self.attack = kind(steps, step_size, random_start, bounds)
-
-    def before_batch(self) -> None:
-        if self.training:
-            self.x_adv = attacked_inputs(self.learn, self.attack, self.eps, self.stats, self.inputs)
-        super().before_batch()
-
-    def after_loss(self) -> None:
-        if self.training:
-            self.fooled = map_tensors(widened, extra_pass(self.learn, self.x_adv))
-            self.learn.loss_grad = self.loss_grad + self.loss_func(self.fooled, *self.yb)
-        super().after_loss()
-        self.x_adv, self.fooled = (), None
 
     def penalty(self) -> Tensor:
         return logit_pairing(logits_of(self.pred, self.yb[0]), logits_of(self.fooled, self.yb[0]))

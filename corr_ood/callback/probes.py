@@ -10,7 +10,7 @@ import torch
 from fastai.callback.core import Callback
 from torch import Tensor, nn
 
-from .metrics import correct_rows
+from .metrics import label_shares
 from ..data.core import Split
 from ..errors import InputError
 from ..models.adapt import adabn
@@ -90,7 +90,8 @@ def _accuracy(model: nn.Module, split: Split, n: int, device: torch.device) -> f
     correct, rows = torch.zeros((), device=device), torch.arange(min(n, len(split)))
     with evaluating(model), torch.no_grad():
         for x, y in map(split.batch, rows.split(256)):
-            correct += correct_rows(model(x.to(device)), y.to(device)).sum()
+            hits, counted = label_shares(model(x.to(device)), y.to(device), None)
+            correct += (hits / (counted + (counted == 0))).sum()
     return correct.item() / len(rows)
 
 

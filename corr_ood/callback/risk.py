@@ -12,10 +12,9 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from .core import RiskCallback, rescale_loss
+from .core import RiskCallback, RiskOptions
 from .domains import make_room
-from .losses import domains_present, sampling_noise
-from .options import RiskOptions
+from .losses import sampling_noise
 from .schedule import Weight
 from corr_ood.losses.risk import (
     elastic,
@@ -89,11 +88,9 @@ class ERM(RiskCallback):
     def aggregate(self, risks: Tensor) -> Tensor:
         return risks.mean()
 
-    def after_loss(self) -> None:
+    def change_loss(self) -> None:
         if not self.pooled:
-            super().after_loss()
-        elif self.training:
-            rescale_loss(self)  # for the other methods
+            super().change_loss()
 
 # %% ../../nbs/17_risk_callbacks.ipynb #d5411539
 class MMREx(RiskCallback):
@@ -127,9 +124,8 @@ class GroupDRO(RiskCallback):
     def aggregate(self, risks: Tensor) -> Tensor:
         if self.exact:
             return group_dro(risks)
-        present = domains_present(self.learn)
-        self.ids, self.log_q = make_room(self.ids, self.log_q.to(risks), present)
-        slots = send_ids(torch.searchsorted(self.ids, present), risks.device)
+        self.ids, self.log_q = make_room(self.ids, self.log_q.to(risks), self.present)
+        slots = send_ids(torch.searchsorted(self.ids, self.present), risks.device)
         loss, self.log_q[slots] = online_group_dro(risks, self.log_q[slots], self.weight)
         return loss
 

@@ -11,8 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ..errors import InputError
-
 # %% ../../nbs/lib/callback/schedule.ipynb #7f030bb2
 Weight: TypeAlias = float | Callable[[int], float]
 
@@ -27,13 +25,6 @@ class Warmup:
 
     def __call__(self, step: int) -> float:
         return self.initial if step < self.steps else self.weight
-
-# %% ../../nbs/lib/callback/schedule.ipynb #558120b5
-def checked_weight(weight: Weight) -> Weight:
-    "`weight`, or a refusal if it is neither a number nor a schedule."
-    if not callable(weight) and not (hasattr(weight, "real") and math.isfinite(weight)):
-        raise InputError(f"A weight is a finite number or a schedule; got {weight!r}.")
-    return weight
 
 # %% ../../nbs/lib/callback/schedule.ipynb #19358342
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from .risk import domain_risks
-from .tensors import Ids, full_precision, id_tensor, send_ids
+from .tensors import Ids, domain_halves, full_precision, id_tensor
 
 # %% ../../nbs/10_irm.ipynb #f12e02cd
 @full_precision
@@ -23,10 +23,9 @@ def irm_from_slopes(
     "The IRMv1 penalty, averaged over the domains present."
     if not split:
         return domain_risks(slopes, domain).square().mean()
-    ordered, order = id_tensor(domain).sort(stable=True)
-    rank = torch.arange(len(order), device=order.device) - torch.searchsorted(ordered, ordered)
-    halves = domain_risks(slopes[send_ids(order, slopes.device)], 2 * ordered + rank % 2)
-    if len(halves) != 2 * len(ordered.unique_consecutive()):
+    ids = id_tensor(domain)
+    halves = domain_risks(slopes, domain_halves(ids))  # each domain's even rows, then its odd ones
+    if len(halves) != 2 * len(ids.unique()):
         raise InputError("Split IRM needs at least two examples of each domain in a batch.")
     return halves.view(-1, 2).prod(1).mean()
 

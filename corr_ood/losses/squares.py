@@ -7,7 +7,7 @@ __all__ = []
 
 # %% ../../nbs/lib/losses/squares.ipynb #2de5b861
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,14 +40,6 @@ def _centred(h: Tensor, slot: Tensor, size: Tensor) -> Tensor:
     return h - _per_row(means, h)
 
 # %% ../../nbs/lib/losses/squares.ipynb #319c6fc9
-class _Context(Protocol):
-    saved_tensors: tuple[Tensor, ...]
-
-    def save_for_backward(self, *tensors: Tensor) -> None: ...
-    def save_for_forward(self, *tensors: Tensor) -> None: ...
-    def set_materialize_grads(self, value: bool) -> None: ...
-
-
 class _WeightedSquares(torch.autograd.Function):
     generate_vmap_rule = True
 
@@ -58,15 +50,13 @@ class _WeightedSquares(torch.autograd.Function):
         return (w * squares).sum(), centred
 
     @staticmethod
-    def setup_context(
-        ctx: _Context, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]
-    ) -> None:
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
         ctx.save_for_backward(output[1], *inputs[1:])
         ctx.save_for_forward(output[1], *inputs[1:])
         ctx.set_materialize_grads(False)
 
     @staticmethod
-    def backward(ctx: _Context, *outer: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *outer: Tensor | None) -> tuple[Tensor | None, ...]:
         (centred, slot, size, w), (of_sum, of_centred) = ctx.saved_tensors, outer
         grad = centred * _per_row(0 * w if of_sum is None else 2 * of_sum * w, centred)
         if of_centred is not None:
@@ -74,7 +64,7 @@ class _WeightedSquares(torch.autograd.Function):
         return grad, None, None, None
 
     @staticmethod
-    def jvp(ctx: _Context, *tangents: Tensor) -> tuple[Tensor, Tensor]:
+    def jvp(ctx: Any, *tangents: Tensor) -> tuple[Tensor, Tensor]:
         (centred, slot, size, w), moved = ctx.saved_tensors, tangents[0]
         return 2 * (_per_row(w, centred) * centred * moved).sum(), _centred(moved, slot, size)
 

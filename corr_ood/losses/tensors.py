@@ -91,8 +91,8 @@ def map_tensors(change: Callable[[Tensor], Tensor], nested: Nested) -> Nested:
     "A copy of `nested` with `change` applied to each of its tensors, in order."
     if isinstance(nested, Tensor):
         return change(nested)
-    if isinstance(nested, MutableMapping):
-        changed = copy.copy(nested)
+    if isinstance(nested, Mapping):
+        changed = copy.copy(nested) if isinstance(nested, MutableMapping) else {}
         for key, part in nested.items():
             changed[key] = map_tensors(change, part)
         return changed
@@ -104,7 +104,7 @@ def map_tensors(change: Callable[[Tensor], Tensor], nested: Nested) -> Nested:
 
 def tensors_in(nested: Nested) -> list[Tensor]:
     "The tensors in `nested`, in the order that `map_tensors` visits them."
-    if isinstance(nested, MutableMapping):
+    if isinstance(nested, Mapping):
         nested = list(nested.values())
     if isinstance(nested, tuple | list):
         return [tensor for part in nested for tensor in tensors_in(part)]
@@ -141,3 +141,10 @@ def group_rows(losses: Tensor, domain: Ids) -> tuple[Tensor, Tensor]:
         )
     _, index, sizes = domain.unique(return_inverse=True, return_counts=True)
     return send_ids(index, losses.device), send_ids(sizes, losses.device)
+
+
+def domain_halves(domain: Tensor) -> Tensor:
+    "New ids, in the same order: one for the even rows of each domain, and one for its odd rows."
+    ordered, order = domain.sort(stable=True)
+    rank = torch.arange(len(domain), device=domain.device) - torch.searchsorted(ordered, ordered)
+    return 2 * domain + rank[order.argsort()] % 2

@@ -23,9 +23,10 @@ def copy_of(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, computed)
 
 # %% ../../nbs/lib/models/calling.ipynb #0e551b97
-def _binds(signature: inspect.Signature, /, *args: object, **keywords: object) -> bool:
+def accepts(model: nn.Module, /, *args: object, **keywords: object) -> bool:
+    "Whether the model's `forward` has a place for each of these arguments, and needs no more."
     try:
-        signature.bind(*args, **keywords)
+        inspect.signature(wrappers(model)[-1].forward).bind(*args, **keywords)
     except TypeError:
         return False
     return True
@@ -35,15 +36,14 @@ def call_on(model: nn.Module, inputs: object) -> object:
     "The output of `model` on one batch of `inputs`."
     if not isinstance(inputs, tuple | list | Mapping):
         return model(inputs)
-    signature = inspect.signature(wrappers(model)[-1].forward)
     if isinstance(inputs, Mapping):
-        return model(**inputs) if _binds(signature, **inputs) else model(inputs)
-    if _binds(signature, *inputs):
+        return model(**inputs) if accepts(model, **inputs) else model(inputs)
+    if accepts(model, *inputs):
         return model(*inputs)
     try:
         return model(inputs)
     except (TypeError, AttributeError):  # it wanted a tensor, and the rest are labels
-        fitting = (n for n in range(len(inputs) - 1, 0, -1) if _binds(signature, *inputs[:n]))
+        fitting = (n for n in range(len(inputs) - 1, 0, -1) if accepts(model, *inputs[:n]))
         if (count := next(fitting, None)) is None:
             raise
         return model(*inputs[:count])

@@ -16,10 +16,8 @@ from torch import Tensor, nn
 from ..errors import InputError
 from .tools import first_layer
 
-# %% ../../nbs/lib/models/draws.ipynb #59e54046
-class AveragedDraws(nn.Module):
-    "In evaluation, the log of `network`'s mean probabilities over its last first layers."
-
+# %% ../../nbs/lib/models/draws.ipynb #2b5e8ec4
+class _KeepsDraws(nn.Module):
     earlier: Tensor
     passes: Tensor
 
@@ -38,6 +36,22 @@ class AveragedDraws(nn.Module):
         self.register_buffer("earlier", weight.new_zeros(draws - 1, *weight.shape))
         self.register_buffer("passes", weight.new_zeros((), dtype=torch.long))
 
+    def _remember(self) -> None:
+        now = self.network.get_parameter(self.weight_name).detach()
+        shifted = torch.cat([now[None], self.earlier[:-1]])
+        self.earlier.copy_(shifted.where(self.passes % self.every == 0, self.earlier))
+        self.passes += 1
+
+    def _draws(self) -> list[Tensor]:
+        "Newest first. The current weights stand in for those that are not yet drawn."
+        now = self.network.get_parameter(self.weight_name)
+        older = (w.where(self.passes > i * self.every, now) for i, w in enumerate(self.earlier))
+        return [now, *older]
+
+# %% ../../nbs/lib/models/draws.ipynb #59e54046
+class AveragedDraws(_KeepsDraws):
+    "In evaluation, the log of `network`'s mean probabilities over its last first layers."
+
     def forward(self, x: Tensor) -> Tensor:
         logits: Tensor = self.network(x)
         if logits.ndim < 2 or logits.shape[1] < 2:
@@ -45,25 +59,14 @@ class AveragedDraws(nn.Module):
         if self.training:
             self._remember()
             return logits
-        now = self.network.get_parameter(self.weight_name)
-        swapped = ({self.weight_name: weight} for weight in self._with_unfilled_as(now))
+        swapped = ({self.weight_name: weight} for weight in self._draws()[1:])
         others = [torch.func.functional_call(self.network, weights, (x,)) for weights in swapped]
         each = torch.stack([logits, *others]).log_softmax(2)
         return each.logsumexp(0) - math.log(len(each))
 
-    def _remember(self) -> None:
-        now = self.network.get_parameter(self.weight_name).detach()
-        shifted = torch.cat([now[None], self.earlier[:-1]])
-        self.earlier.copy_(shifted.where(self.passes % self.every == 0, self.earlier))
-        self.passes += 1
-
-    def _with_unfilled_as(self, now: Tensor) -> list[Tensor]:
-        return [w.where(self.passes > i * self.every, now) for i, w in enumerate(self.earlier)]
-
     def single_draws(self) -> Iterator[nn.Module]:
         "A copy of the network for each draw, newest first."
-        now = self.network.get_parameter(self.weight_name).detach()
-        for weight in [now, *self._with_unfilled_as(now)]:
+        for weight in self._draws():
             single = copy.deepcopy(self.network)
-            single.get_parameter(self.weight_name).data.copy_(weight)
+            single.get_parameter(self.weight_name).data.copy_(weight.detach())
             yield single

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..losses.tensors import main_output
+from ..losses.tensors import Nested, main_output, tensors_in
 from .calling import call_on
 from .tools import evaluating
 
@@ -75,10 +75,12 @@ def last_linear(model: nn.Module, inputs: object) -> tuple[LinearLayer, Features
     "The layer that gives the model's answer, and what it receives for a batch of `inputs`."
     last: list[Any] = []
 
-    def note(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> None:
-        last[:] = layer, args[0], output.clone()  # a later layer may work in place
+    def note(layer: nn.Module, args: Nested, kwargs: Nested, output: Tensor) -> None:
+        received = tensors_in((args, kwargs))[0]
+        last[:] = layer, received, output.clone()  # a later layer may work in place
 
-    hooks = [m.register_forward_hook(note) for m in model.modules() if isinstance(m, LinearLayer)]
+    layers = (m for m in model.modules() if isinstance(m, LinearLayer))
+    hooks = [m.register_forward_hook(note, with_kwargs=True) for m in layers]
     try:
         with evaluating(model), torch.no_grad(), torch.compiler.set_stance("force_eager"):
             output = main_output(call_on(model, inputs))

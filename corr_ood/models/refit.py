@@ -8,7 +8,7 @@ __all__ = ['refit_head']
 # %% ../../nbs/lib/models/refit.ipynb #60b8ff71
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..losses.tensors import map_tensors
 from .calling import copy_of, row_count
 from corr_ood.models.heads import (
     Codes,
@@ -34,14 +35,6 @@ from corr_ood.models.heads import (
 )
 
 # %% ../../nbs/lib/models/refit.ipynb #c5ad8d25
-def _each(change: Callable[[Tensor], Tensor], inputs: Any) -> Any:
-    if isinstance(inputs, Mapping):
-        return {name: _each(change, part) for name, part in inputs.items()}
-    if isinstance(inputs, tuple | list):
-        return [_each(change, part) for part in inputs]
-    return change(inputs) if isinstance(inputs, Tensor) else inputs
-
-
 def _column(values: Any, name: str, rows: int) -> NDArray[Any]:
     column = np.asarray(values.tolist() if isinstance(values, Tensor) else values, object)
     if column.shape not in ((rows,), (rows, 1)) or pd.isna(column).any():
@@ -57,7 +50,7 @@ def _batches(x: Any, y: Any, attribute: Any) -> Iterator[tuple[Any, NDArray[Any]
         rows = row_count(batch[0])
         looks, labels = _column(batch[1], "attribute", rows), _column(batch[2], "y", rows)
         for part in (slice(start, start + 32) for start in range(0, rows, 32)):
-            yield _each(lambda t: t[part], batch[0]), looks[part], labels[part]  # noqa: B023
+            yield map_tensors(lambda t: t[part], batch[0]), looks[part], labels[part]  # noqa: B023
 
 # %% ../../nbs/lib/models/refit.ipynb #2208e29c
 def _classes(labels: NDArray[Any], count: int) -> Codes:
@@ -147,7 +140,7 @@ def refit_head(
     copy: Any = copy_of(model).eval()
     found = []
     for inputs, looks, labels in _batches(x, y, attribute):
-        layer, features = last_linear(copy, _each(moved, inputs))
+        layer, features = last_linear(copy, map_tensors(moved, inputs))
         found.append((features, looks, _classes(labels, count := max(2, len(layer.weight)))))
     if not found:
         raise InputError("There are no rows to fit the head to.")
