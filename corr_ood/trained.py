@@ -15,7 +15,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .compare.inputs.images import Pictures
 from .compare.model.catalog import build_saved
 from .compare.model.description import About, Adjustment
 from .compare.model.encoding import Encoder, Scaling, Step
@@ -69,7 +68,7 @@ def _image_model(folder: Path | str, network: Spec | None) -> nn.Module:
     saved = read_model(folder)
     about, kinds = saved.about, [member.kind for member in saved.members]
     plain = all(isinstance(step, Scaling) and not step.gaps for step in about.recipe or [])
-    if not (isinstance(about.inputs, Pictures) and plain and kinds == [TrainedNetwork.kind]):
+    if not (about.inputs.has_pixels and plain and kinds == [TrainedNetwork.kind]):
         raise InputError(f"{folder} does not hold a network that reads images. Use predict.")
     ((_, member),) = build_saved(saved, Loading(network, device="cpu")).members
     assert isinstance(member, TrainedNetwork)

@@ -19,7 +19,7 @@ from pydantic import JsonValue
 
 from ..checks.copies import Copies
 from ..checks.shortcuts import Shortcut
-from ..model.bands import Summary
+from ..model.bands import Checked
 from ..model.encoding import Matrix
 from ..read.columns import Reader
 from ..read.examples import Examples, Like
@@ -56,7 +56,7 @@ class Survey:
     unreadable: dict[Path, str] = field(default_factory=dict)
 
 # %% ../../../nbs/lib/compare/inputs/kind.ipynb #149f7925
-class _Required(Summary, ABC):
+class _Required(Checked, ABC):
     key: ClassVar[str]
     noun: ClassVar[str]  # For one example
     models: ClassVar[tuple[str, ...]]  # What `model` may be; the first is the default

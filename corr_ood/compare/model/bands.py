@@ -21,13 +21,13 @@ Members = NDArray[np.bool_]  # Shape (bands, rows)
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Summary(BaseModel):
+class Checked(BaseModel):
     "A part of a model's description, which is checked when it is read."
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Shares(Summary):
+class Shares(Checked):
     "For each band, its share of the training rows, and the most at any one site."
 
     usual: list[_Share]

@@ -13,11 +13,11 @@ from pydantic import Field, PositiveFloat
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, softmax
 
-from .bands import Summary
+from .bands import Checked
 from ..scores.measures import Classes, Floats
 
 # %% ../../../nbs/lib/compare/model/cutoff.ipynb #c0f4b076
-class Cutoff(Summary):
+class Cutoff(Checked):
     "How a model's probabilities, after any recalibration, become its prediction."
 
     case: int | None = Field(ge=0, le=1)  # None with more than two classes

@@ -13,7 +13,7 @@ from pydantic import Field, InstanceOf, JsonValue, PositiveFloat, model_validato
 
 from ..inputs.kind import Inputs
 from ..inputs.table import Columns
-from .bands import Summary
+from .bands import Checked
 from .cutoff import Cutoff
 from .encoding import OneHot, Scaling, step_widths
 from .profile import Profile
@@ -21,7 +21,7 @@ from .site_spread import SiteSpread
 from ..read.inputs import Column
 
 # %% ../../../nbs/lib/compare/model/description.ipynb #98d93513
-class Adjustment(Summary):
+class Adjustment(Checked):
     "A fitted change, by which scores become `slope * score + shift`."
 
     slope: float
@@ -32,7 +32,7 @@ class Adjustment(Summary):
 AdaptStep = Literal["across", "along", "neighbours", "shares"]
 
 
-class Adaptation(Summary):
+class Adaptation(Checked):
     "What `predict` does with `adapt`, as the study's back-test chose."
 
     steps: tuple[AdaptStep, ...] = ()
@@ -51,7 +51,7 @@ class Adaptation(Summary):
         return len(self.shares) == classes > 0 and (has_means or self.steps == ("shares",))
 
 # %% ../../../nbs/lib/compare/model/description.ipynb #fd3bd934
-class About(Summary):
+class About(Checked):
     "A model's inputs and outputs, and what is done before and after its members."
 
     reading: Literal[1, 2, 3]

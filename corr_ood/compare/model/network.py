@@ -15,7 +15,7 @@ import torch
 from pydantic import Field, JsonValue
 from torch import Tensor, nn
 
-from .bands import Summary
+from .bands import Checked
 from .candidate import Candidate
 from .description import About
 from .model import Loading, Member, Model, Outputs
@@ -30,7 +30,7 @@ from ...models.loading import load_network
 from ...models.tools import pick_device
 
 # %% ../../../nbs/lib/compare/model/network.ipynb #87b657e3
-class _Call(Summary):
+class _Call(Checked):
     call: str
     options: dict[str, JsonValue] = Field(alias="with")
 

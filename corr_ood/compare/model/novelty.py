@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 from sklearn.utils.extmath import randomized_svd
 
-from .bands import Members, Shares, Summary, shares_of
+from .bands import Checked, Members, Shares, shares_of
 from .encoding import Scaling, Step, fit_recipe
 from ..scores.measures import Classes, Floats
 
 # %% ../../../nbs/lib/compare/model/novelty.ipynb #e2d4a217
-class _Cloud(Summary):
+class _Cloud(Checked):
     centre: list[float]
     directions: list[list[float]] = Field(max_length=32)
     deviations: list[PositiveFloat]  # Along each direction, and then along any other
@@ -61,7 +61,7 @@ def _folds(unit: Classes) -> Iterator[tuple[Classes, Classes]]:
         yield (others if len(others) else fold)[:2000], fold
 
 
-class Likeness(Summary):
+class Likeness(Checked):
     "What the training examples' features were like."
 
     cloud: _Cloud

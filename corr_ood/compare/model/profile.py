@@ -18,7 +18,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import AliasChoices, Field, model_validator
 
-from .bands import Members, Shares, Summary, Test, repeats_of, shares_of
+from .bands import Checked, Members, Shares, Test, repeats_of, shares_of
 from .encoding import Matrix, Scaling, far_outside
 from .novelty import Likeness, likeness_of, reach_of
 from ..read.examples import Examples
@@ -46,7 +46,7 @@ def _band_names(edges: Sequence[str]) -> list[str]:
     return sides + [f"between {low} and {high}" for low, high in pairwise(edges)]
 
 
-class _Values(Summary):
+class _Values(Checked):
     "The observed values of a column, or the predictions."
 
     marks: list[float] = Field(max_length=30)  # Quantiles, or codes of categories
@@ -87,7 +87,7 @@ def _values_of(values: NDArray[Any], site: Classes, numeric: bool, repeats: floa
     return _Values(marks=marks, moments=moments, shares=shares, rest=rest)
 
 # %% ../../../nbs/lib/compare/model/profile.ipynb #ece3fb61
-class _ColumnProfile(Summary):
+class _ColumnProfile(Checked):
     gaps: Shares  # One band
     lone: Shares | None  # One band: rows whose category no other unit has
     values: _Values
@@ -104,7 +104,7 @@ def _column_profile(
     return _ColumnProfile(gaps=shares_of(~seen[None], site, repeats), lone=lone, values=observed)
 
 
-class Profile(Summary):
+class Profile(Checked):
     "What a model's training rows were like. It holds summaries, and no row."
 
     columns: list[_ColumnProfile] = Field(max_length=10_000)

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..inputs.catalog import KINDS
 from ..inputs.table import Columns
-from .bands import Summary
+from .bands import Checked
 from .description import About
 from ...data.files import atomic_path, file_checksum
 from ...errors import InputError
@@ -35,7 +35,7 @@ class StoredMember:
     tensors: dict[str, Tensor]
 
 
-class _Entry(Summary, extra="allow"):
+class _Entry(Checked, extra="allow"):
     weight: float = Field(default=1.0, gt=0, le=1)
     key: str = ""
 
@@ -44,7 +44,7 @@ class _Entry(Summary, extra="allow"):
         return [item for item in (self.model_extra or {}).items() if item[1] is not None]
 
 
-class _Contents(Summary):
+class _Contents(Checked):
     members: list[_Entry] = Field(min_length=1, max_length=10)
     weights_sha256: str = ""
 

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import expit, logit
 
-from .bands import Summary
+from .bands import Checked
 from ..scores.measures import Classes, Floats
 
 # %% ../../../nbs/lib/compare/model/site_spread.ipynb #02181a1f
-class SiteSpread(Summary):
+class SiteSpread(Checked):
     "How far a model's level was off at held-out sites, beyond chance."
 
     shift: float = Field(ge=0, le=1e6)  # The root mean square

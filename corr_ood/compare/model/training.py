@@ -122,7 +122,7 @@ class Training(Preparation, ABC):
     def reversing(self) -> tuple[int, ...]:
         "The columns that mislead, to judge by the training sites."
         columns = self.problem.columns
-        found = find_shortcuts(self.problem, self.rows.known) if columns else []
+        found = find_shortcuts(self.problem, self.rows.known)
         names = {shortcut.column for shortcut in found if shortcut.dropped}
         return tuple(i for i, column in enumerate(columns) if column["name"] in names)
 
