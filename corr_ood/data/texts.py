@@ -60,13 +60,16 @@ def _encoded(
     model = _frozen(encoder, identity, device)
     prefix = _prefix(encoder) or model.prompts.get(model.default_prompt_name) or ""
     most, batch = model.max_seq_length, 16 if device.type == "cpu" else 128
-    missing = sorted(missing, key=lambda row: len(texts[row]))
-    for start in range(0, len(missing), 16 * batch):
-        rows = missing[start : start + 16 * batch]
-        some = [texts[row] for row in rows]
-        tokens = model.tokenizer([prefix + t for t in some], truncation=True, max_length=most + 1)
-        vectors = model.encode(some, prompt=prefix, batch_size=batch, show_progress_bar=False)
-        yield rows, np.c_[vectors, [len(ids) > most for ids in tokens["input_ids"]]]
+    for start in range(0, len(missing), 10_000):
+        rows = np.array(missing[start : start + 10_000])
+        some = [prefix + texts[row] for row in rows]
+        tokens = model.tokenizer(some, truncation=True, max_length=most + 1)["input_ids"]
+        lengths = np.array([len(ids) for ids in tokens])
+        # A batch is padded to its longest text, and characters are a poor guide to tokens.
+        for alike in np.split(lengths.argsort(), range(batch, len(rows), batch)):
+            chosen = [texts[row] for row in rows[alike]]
+            vectors = model.encode(chosen, prompt=prefix, batch_size=batch, show_progress_bar=False)
+            yield rows[alike].tolist(), np.c_[vectors, lengths[alike] > most]
 
 
 def text_features(
