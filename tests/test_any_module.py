@@ -152,6 +152,24 @@ def test_adabn_takes_several_inputs_and_computed_weights(kind, batch, remake):
     assert not model.norm.running_mean.any()
 
 
+class Twins(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(X.shape[1], momentum=0.3)
+
+    def forward(self, x):
+        return self.norm(x) - self.norm(input=x + 10)
+
+
+@pytest.mark.parametrize("sizes", [[12], [9, 3]])
+def test_adabn_counts_every_call_of_a_shared_layer(sizes):
+    norm = ood.adabn(Twins(), X.split(sizes)).norm
+    torch.testing.assert_close(norm.running_mean, X.mean(0) + 5)
+    assert norm.momentum == 0.3 and not norm.training
+    norm(X)
+    assert norm.momentum == 0.3
+
+
 @pytest.mark.parametrize("domain", [DOMAIN.numpy(), DOMAIN.tolist(), NAMES, NAMES.tolist()])
 def test_domains_come_as_arrays_or_lists(domain):
     for function in (ood.domain_risks, ood.variance_bias, lambda *a: ood.irm_from_slopes(*a, True)):

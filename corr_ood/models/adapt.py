@@ -6,7 +6,9 @@
 __all__ = ['adabn']
 
 # %% ../../nbs/07_adabn.ipynb #8e06a1e3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,6 +17,20 @@ from ..errors import InputError
 from .calling import call_on, copy_of, row_count
 
 # %% ../../nbs/07_adabn.ipynb #0f31a7e8
+@contextmanager
+def _averaging(layer: nn.Module) -> Iterator[None]:
+    usual, seen = layer.momentum, 0
+
+    def weigh(norm: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        nonlocal seen
+        seen += (rows := row_count(args or kwargs))
+        norm.momentum = rows / max(seen, 1)
+
+    with layer.train().register_forward_pre_hook(weigh, with_kwargs=True):
+        yield
+    layer.eval().momentum = usual
+
+# %% ../../nbs/07_adabn.ipynb #3807ce98
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
@@ -27,17 +43,14 @@ def adabn(
     layers = [m for m in adapted.modules() if isinstance(m, _NORMS) and m.track_running_stats]
     if not layers:
         raise InputError("AdaBN needs a model with BatchNorm layers, and not scripted.")
-    momenta, seen = [layer.momentum for layer in layers], 0
-    for x in batches:
-        if (rows := row_count(x)) < 2:  # a lone example has no variance
-            continue
-        seen += rows
+    passes = 0
+    with ExitStack() as stack, torch.no_grad():
         for layer in layers:
-            layer.train().momentum = rows / seen  # a running mean, weighted by batch size
-        with torch.no_grad():
-            call_on(adapted, x)
-    if not seen:
+            stack.enter_context(_averaging(layer))
+        for x in batches:
+            if row_count(x) > 1:  # a lone example has no variance
+                call_on(adapted, x)
+                passes += 1
+    if not passes:
         raise InputError("AdaBN needs a batch of at least two target inputs.")
-    for layer, momentum in zip(layers, momenta, strict=True):
-        layer.momentum = momentum
-    return adapted.eval()
+    return adapted
