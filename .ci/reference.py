@@ -63,7 +63,8 @@ def _default_text(target: Any, parameter: inspect.Parameter) -> str:
     field = getattr(target, "__dataclass_fields__", {}).get(parameter.name)
     if field and field.default_factory is not dataclasses.MISSING:
         value = field.default_factory()
-    return str(getattr(value, "__qualname__", repr(value))).replace("<lambda>", "...")
+    name = str(getattr(value, "__qualname__", repr(value)))
+    return "..." if name.endswith("<lambda>") else name
 
 
 def _parameters(target: Any) -> list[inspect.Parameter]:
@@ -131,7 +132,11 @@ def _arguments(target: Any) -> Iterator[str]:
 
 
 def _members(target: Any) -> Iterator[str]:
-    for name, member in vars(target).items() if inspect.isclass(target) else ():
+    "A class's documented methods, with those of its private bases, which have no entry."
+    bases = target.__mro__[::-1] if inspect.isclass(target) else ()
+    private = (c for c in bases if c.__name__[0] == "_" and c.__module__ == target.__module__)
+    owners = [*private, target] if bases else []
+    for name, member in {k: v for owner in owners for k, v in vars(owner).items()}.items():
         if name[0] != "_" and hasattr(member, "__get__") and member.__doc__:  # not a plain value
             call = ""
             if inspect.isfunction(getattr(member, "__func__", member)):

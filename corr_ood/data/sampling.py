@@ -11,6 +11,7 @@ import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from numbers import Integral
 from types import FrameType
+from typing import Self
 
 import numpy as np
 import torch
@@ -81,8 +82,24 @@ def _rank_and_world(caller: FrameType) -> tuple[int, int]:
     together = distributed.is_available() and distributed.is_initialized() and not dealt
     return (distributed.get_rank(), distributed.get_world_size()) if together else (0, 1)
 
+# %% ../../nbs/lib/data/sampling.ipynb #3920aa02
+class _CountsEpochs(Sampler[list[int]]):
+    epoch = 0
+
+    def set_epoch(
+        self,
+        epoch: int,  # Counted from 0
+    ) -> None:
+        "Make the next pass that of `epoch`, to resume. Otherwise passes count themselves."
+        self.epoch = epoch
+
+    @property
+    def sampler(self) -> Self:
+        "Where Lightning looks for `set_epoch`."
+        return self
+
 # %% ../../nbs/lib/data/sampling.ipynb #7a156a79
-class DomainBatchSampler(Sampler[list[int]]):
+class DomainBatchSampler(_CountsEpochs):
     """A `batch_sampler` whose batches hold `per_domain` rows of each domain, domain by domain.
 
     `batch_domain` is the domain id of each place in a batch, and `domain_ids` that of each row of
@@ -104,7 +121,7 @@ class DomainBatchSampler(Sampler[list[int]]):
         self.domain_sizes = numbering.sizes
         self.batch_domain = torch.arange(len(numbering.names)).repeat_interleave(per_domain)
         self.batch_size = len(self.batch_domain)  # accelerate asks for it
-        self.per_domain, self.steps, self.epoch = int(per_domain), steps, 0
+        self.per_domain, self.steps = int(per_domain), steps
         self.seed = int(torch.randint(2**31, ())) if seed is None else seed
         self._by_domain = numbering.ids.argsort(stable=True)
 
@@ -120,15 +137,3 @@ class DomainBatchSampler(Sampler[list[int]]):
         first, self.epoch = self.epoch * self._steps(world), self.epoch + 1
         for step in range(first, first + self._steps(world)):
             yield self._by_domain[plan.end_to_end(step * world + rank)].tolist()
-
-    def set_epoch(
-        self,
-        epoch: int,  # Counted from 0
-    ) -> None:
-        "Make the next pass that of `epoch`, to resume. Otherwise passes count themselves."
-        self.epoch = epoch
-
-    @property
-    def sampler(self) -> "DomainBatchSampler":
-        "Where Lightning looks for `set_epoch`."
-        return self

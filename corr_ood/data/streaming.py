@@ -28,8 +28,26 @@ from .decoding import PixelRange, checked_range, read_image
 from .files import file_checksum
 from ..errors import InputError
 
+# %% ../../nbs/lib/data/streaming.ipynb #900d7350
+class _Reading:
+    "How a file becomes a square of pixels."
+
+    def __init__(self, size: int, resample: str, tolerant: bool, pixel_range: PixelRange) -> None:
+        if resample not in ("bicubic", "bilinear"):
+            raise InputError(f"resample is 'bicubic' or 'bilinear'; got {resample!r}.")
+        if pixel_range not in ("auto", "format"):
+            checked_range(pixel_range)
+        self.size, self.resample = size, resample
+        self.tolerant, self.pixel_range = tolerant, pixel_range
+
+    @property
+    def reading(self) -> str:
+        "For the keys of caches: the resampling and tolerance, where they are not the default."
+        changes = {self.resample: self.resample != "bicubic", "tolerant": self.tolerant}
+        return " ".join(name for name, changed in changes.items() if changed)
+
 # %% ../../nbs/lib/data/streaming.ipynb #5ebdd064
-class ImageFiles:
+class ImageFiles(_Reading):
     "Image files that load as square byte tensors."
 
     def __init__(
@@ -40,13 +58,8 @@ class ImageFiles:
         tolerant: bool = False,  # Read what there is of a truncated file, as DomainBed does
         pixel_range: PixelRange = "auto",  # Black and white of 16-bit or float files
     ) -> None:
-        if resample not in ("bicubic", "bilinear"):
-            raise InputError(f"resample is 'bicubic' or 'bilinear'; got {resample!r}.")
-        self.paths, self.size = [Path(path) for path in paths], size
-        self.resample, self.tolerant = resample, tolerant
-        self.pixel_range = pixel_range
-        if pixel_range not in ("auto", "format"):
-            checked_range(pixel_range)
+        super().__init__(size, resample, tolerant, pixel_range)
+        self.paths = [Path(path) for path in paths]
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -60,12 +73,6 @@ class ImageFiles:
     ) -> "ImageFiles":
         "Other files, read in the same way."
         return ImageFiles(paths, self.size, self.resample, self.tolerant, self.pixel_range)
-
-    @property
-    def reading(self) -> str:
-        "For the keys of caches: the resampling and tolerance, where they are not the default."
-        changes = {self.resample: self.resample != "bicubic", "tolerant": self.tolerant}
-        return " ".join(name for name, changed in changes.items() if changed)
 
     def checksums(self) -> list[str]:
         "The SHA-256 of each file."

@@ -10,14 +10,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
-import corr_ood
 from ..data.files import lasting_folder, write_together
 from ..errors import InputError
 from .run import Run, Spec
 from .search import with_methods
-from .shipped import manifest_file, read_published, records_file
+from .shipped import RESULTS, manifest_file, read_published, records_file
 from .store import Result, extend_plan_if_possible, labelled_results, read_runs
 
 if TYPE_CHECKING:
@@ -31,10 +30,21 @@ _SMOKE_NOTE = "Smoke preset: these numbers only show that the code runs."
 def _digit_batch(run: Run) -> tuple[int, ...]:
     return run.batch_size or 1, 3, 28, 28
 
+# %% ../../nbs/lib/experiment/publish.ipynb #999c4b2f
+def _only(runs: list[Run], label: str, wanted: str | Sequence[str] | None) -> list[Run]:
+    if wanted is None:
+        return runs
+    names = [wanted] if isinstance(wanted, str) else list(wanted)
+    known = list(dict.fromkeys(getattr(run, label) for run in runs))
+    if not names or set(names) - set(known):
+        unknown = next((name for name in names if name not in known), "")
+        raise InputError(f"No {label} is called '{unknown}'. Choose from: {'; '.join(known)}.")
+    return [run for run in runs if getattr(run, label) in names]
+
 # %% ../../nbs/lib/experiment/publish.ipynb #edd363f3
 @dataclass(frozen=True)
-class Experiment:
-    "A named list of runs for each of `PRESETS`."
+class _Declared:
+    "What an experiment is."
 
     name: str  # As typed after `corr-ood reproduce`
     summary: str  # One line on what it shows
@@ -59,7 +69,20 @@ class Experiment:
         runs = sorted(self.declare(preset), key=lambda run: (self.stage(run), run.seed))
         return _only(_only(runs, "setting", setting), "method", method)
 
-    def in_float32(self) -> "Experiment":
+    def notes(self, preset: str) -> list[str]:
+        "What belongs under the preset's tables."
+        notes = (_SMOKE_NOTE, self.cpu_note, self.gpu_note, self.paper_note)
+        return [note for name, note in zip(PRESETS, notes, strict=True) if name == preset and note]
+
+    def folder(self, preset: str, root: Path | str = "runs") -> Path:
+        "Where `reproduce` keeps the preset's runs."
+        return Path(root, f"{self.name}-{preset}")
+
+# %% ../../nbs/lib/experiment/publish.ipynb #02c7b8ec
+class _WithVariants(_Declared):
+    "What else can be run on an experiment's terms."
+
+    def in_float32(self) -> Self:
         "The same experiment without bfloat16, for hardware that lacks it. Those runs get new ids."
 
         def declare(preset: str) -> list[Run]:
@@ -70,14 +93,28 @@ class Experiment:
 
         return replace(self, declare=declare)
 
-    def notes(self, preset: str) -> list[str]:
-        "What belongs under the preset's tables."
-        notes = (_SMOKE_NOTE, self.cpu_note, self.gpu_note, self.paper_note)
-        return [note for name, note in zip(PRESETS, notes, strict=True) if name == preset and note]
+    def runs_with(
+        self,
+        *methods: Spec,  # Your callbacks
+        method: str = "",  # The row's label; by default their names
+        like: str | None = None,  # The row to copy; by default ERM or, without one, the first
+        preset: str = "cpu",  # One of `PRESETS`
+        setting: str = "standard",  # Which of that method's settings
+    ) -> list[Run]:
+        "Runs of your own method, with the data, network, budget and seeds of the method `like`."
+        rows = [run.method for run in self.runs(preset, setting)]
+        templates = self.runs(preset, setting, like or ("erm" if "erm" in rows else rows[0]))
+        first, runs = templates[0], [with_methods(run, methods) for run in templates]
+        on_top = not like and first.method != "erm" and set(first.methods) <= set(runs[0].methods)
+        label = method or f"{first.method}+" * on_top + runs[0].method
+        if label in rows:
+            raise InputError(f"{self.name} has a row '{label}' already. Name yours with method=.")
+        return [replace(run, method=label) for run in runs]
 
-    def folder(self, preset: str, root: Path | str = "runs") -> Path:
-        "Where `reproduce` keeps the preset's runs."
-        return Path(root, f"{self.name}-{preset}")
+# %% ../../nbs/lib/experiment/publish.ipynb #5c448baa
+@dataclass(frozen=True)
+class Experiment(_WithVariants):
+    "A named list of runs for each of `PRESETS`."
 
     def reproduce(
         self,
@@ -117,39 +154,10 @@ class Experiment:
             warnings.warn("Interrupted: unfinished runs are missing until resumed.", stacklevel=2)
         return read_runs(self.folder(preset, root), runs)
 
-    def runs_with(
-        self,
-        *methods: Spec,  # Your callbacks
-        method: str = "",  # The row's label; by default their names
-        like: str | None = None,  # The row to copy; by default ERM or, without one, the first
-        preset: str = "cpu",  # One of `PRESETS`
-        setting: str = "standard",  # Which of that method's settings
-    ) -> list[Run]:
-        "Runs of your own method, with the data, network, budget and seeds of the method `like`."
-        rows = [run.method for run in self.runs(preset, setting)]
-        templates = self.runs(preset, setting, like or ("erm" if "erm" in rows else rows[0]))
-        first, runs = templates[0], [with_methods(run, methods) for run in templates]
-        on_top = not like and first.method != "erm" and set(first.methods) <= set(runs[0].methods)
-        label = method or f"{first.method}+" * on_top + runs[0].method
-        if label in rows:
-            raise InputError(f"{self.name} has a row '{label}' already. Name yours with method=.")
-        return [replace(run, method=label) for run in runs]
-
-# %% ../../nbs/lib/experiment/publish.ipynb #999c4b2f
-def _only(runs: list[Run], label: str, wanted: str | Sequence[str] | None) -> list[Run]:
-    if wanted is None:
-        return runs
-    names = [wanted] if isinstance(wanted, str) else list(wanted)
-    known = list(dict.fromkeys(getattr(run, label) for run in runs))
-    if not names or set(names) - set(known):
-        unknown = next((name for name in names if name not in known), "")
-        raise InputError(f"No {label} is called '{unknown}'. Choose from: {'; '.join(known)}.")
-    return [run for run in runs if getattr(run, label) in names]
-
 # %% ../../nbs/lib/experiment/publish.ipynb #d6280337
 def shipped_folder(experiment: Experiment) -> Path:
     "Where an experiment's records are, inside the package."
-    return Path(corr_ood.__file__).parent / "results" / experiment.name
+    return RESULTS / experiment.name
 
 # %% ../../nbs/lib/experiment/publish.ipynb #89de3fdf
 def publish(
@@ -166,9 +174,8 @@ def publish(
     runs = experiment.runs(preset)
     fresh = {result.id: result for result in read_runs(folder, runs) if result.finished}
     found = {result.id: result for result in read_published(home / f"{preset}.json.gz")} | fresh
-    declared = list(
-        {r.id: r for r in labelled_results([run.to_json() for run in runs], found)}.values()
-    )
+    labelled = labelled_results([run.to_json() for run in runs], found)
+    declared = list({result.id: result for result in labelled}.values())
     finished = [result for result in declared if result.finished]
     if (unfinished := len(declared) - len(finished)) and not (partial and finished):
         cure = "Reproduce it first" + ", or publish the rest with partial=True" * bool(finished)
