@@ -4,13 +4,9 @@ The data folder must hold `text/sentences.csv.xz` (`site`, `positive`, `text`) a
 `text/crisislex.csv.xz` (`disaster`, `label`, `text`).
 """
 
-import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -20,7 +16,6 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 import corr_ood.all as ood
-from corr_ood.data.texts import text_features
 from measure.recording import record_each
 
 ENCODER = "intfloat/e5-small-v2"
@@ -43,7 +38,6 @@ def _tf_idf(table: pd.DataFrame, target: str, part: str) -> dict[str, float]:
 
 
 def _lines(name: str, table: pd.DataFrame, target: str, part: str) -> Iterator[dict[str, Any]]:
-    started = time.process_time()
     methods, seeds = ["erm"] if part == "random" else None, 1 if SETS[name][3] else None
     out, data = Path("runs/text", f"{name}-{part}"), table[["text", target, part]]
     study = ood.compare(
@@ -53,22 +47,12 @@ def _lines(name: str, table: pd.DataFrame, target: str, part: str) -> Iterator[d
         "split": "random" if part == "random" else "held out",
         "saved": study.saved,
     }
-    facts |= {"cpu_seconds": round(time.process_time() - started)}
     for (method, setting), rows in pd.DataFrame(study.rows).groupby(["method", "setting"]):
         scores = dict(zip(rows["domain"], rows["accuracy"], strict=True))
         line = {"method": method, "setting": setting, "seeds": int(rows["seeds"].iloc[0])}
         yield facts | line | {"accuracy": scores}
     line = {"method": "tf-idf", "setting": "standard", "seeds": 1}
     yield facts | line | {"accuracy": _tf_idf(table, target, part)}
-
-
-def _encoding_seconds(texts: list[str]) -> float:
-    "CPU time for a thousand texts, with an empty cache and the encoder loaded."
-    with TemporaryDirectory() as cache, patch.dict(os.environ, CORR_OOD_CACHE=cache):
-        text_features(["Ready"], ENCODER)
-        started = time.process_time()
-        text_features(texts, ENCODER)
-    return 1000 * (time.process_time() - started) / len(texts)
 
 
 def measured(name: str) -> dict[str, Any]:
@@ -78,10 +62,8 @@ def measured(name: str) -> dict[str, Any]:
     table = whole.groupby(source).sample(each, random_state=0) if each else whole
     table = table.assign(random=np.random.default_rng(0).permutation(table[source].factorize()[0]))
     parts = [source, "random"] if each else [source]
-    text_features(list(table["text"].str.strip()), ENCODER)  # so that no study's time includes it
     return {
         "encoder": ENCODER,
-        "encoding_seconds": _encoding_seconds(list(table["text"].sample(500, random_state=0))),
         "rows": len(table),
         "of": len(whole),
         "checksum": ood.file_checksum(path),

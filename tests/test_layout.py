@@ -84,6 +84,15 @@ def test_modules_offer_only_public_names_and_document_what_they_share():
         assert [n for n in (tree, *shared) if not ast.get_docstring(n)] == [], path
 
 
+def test_cells_are_short_enough_to_read():
+    limits = dict.fromkeys(NBS.glob("[0-9]*.ipynb"), 30) | dict.fromkeys(
+        NBS.glob("lib/**/*.ipynb"), 45
+    )
+    for path, most in limits.items():
+        lengths = [len(cell["source"].splitlines()) for cell in cells(path, "code")]
+        assert max(lengths, default=0) <= most, path
+
+
 def test_guides_use_only_public_names():
     from corr_ood import all as ood
 
