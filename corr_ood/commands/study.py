@@ -80,7 +80,7 @@ def _drift(args: argparse.Namespace) -> None:
 
 # %% ../../nbs/lib/commands/study.ipynb #800f60b6
 def _add_study_options(study: argparse.ArgumentParser) -> None:
-    study.add_argument("--out", type=Path, required=True, help="for the report, model and runs")
+    study.add_argument("--out", type=Path, default=Path("study"), help="a folder; default: study")
     study.add_argument(
         "--model",
         help="linear, mlp, finetune, scratch or MODULE:NAME; default: linear, or a blend",
