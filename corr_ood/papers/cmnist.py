@@ -148,8 +148,7 @@ def _resnets() -> list[Run]:
     transfer = Spec("digit_transfer")
     quick = [replace(run, seed=seed) for run in _quick_pair(transfer) for seed in (0, 1)]
     long = [*_papers_recipe(56, 24, 4, "float32", "resnet")[:2], _papers_recipe(20, 100, 5)[0]]
-    shallow = [*_papers_recipe(20, 24, 2), *_papers_recipe(8, 24, 2, "float32")[:2]]
-    return [*quick, *(replace(run, data=transfer) for run in long), *shallow]
+    return [*quick, *(replace(run, data=transfer) for run in long), *_papers_recipe(20, 24, 2)]
 
 # %% ../../nbs/lib/papers/cmnist.ipynb #e54e7482
 def _gpu_plan() -> list[Run]:
@@ -206,7 +205,8 @@ CMNIST = Experiment(
     " The standard beta is 1,000. Our ResNet recipe has beta 30 and averages four draws of the"
     " first layer; it and the five-layer recipe were tuned with shifted accuracy in view, on other"
     " seeds. Settings in epochs are the paper's recipe, where validation picks an early epoch of"
-    " the penalty: compare them with --rule last. A variant's shortcuts read the activated input.",
+    " the penalty: compare them with --rule last. A variant's shortcuts read the activated input."
+    " The shipped pair of 24 epochs on ResNet-56 trained with a Winograd kernel in torch's place.",
     gpu_note="ResNet-56, one seed, no search: our quick recipe, which averages four draws of the"
     " first layer, then the paper's for 100 epochs, but 5 for PGD and ALP.",
     stage=_stage,
