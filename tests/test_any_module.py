@@ -152,6 +152,12 @@ def test_adabn_takes_several_inputs_and_computed_weights(kind, batch, remake):
     assert not model.norm.running_mean.any()
 
 
+def test_adabn_reads_past_the_labels_when_the_norm_comes_first():
+    model = nn.Sequential(nn.BatchNorm1d(X.shape[1]))
+    labelled = [(x, torch.zeros(len(x))) for x in X.split([9, 3])]
+    torch.testing.assert_close(ood.adabn(model, labelled)[0].running_mean, X.mean(0))
+
+
 class Twins(nn.Module):
     def __init__(self):
         super().__init__()

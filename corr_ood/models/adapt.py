@@ -19,14 +19,19 @@ from .calling import call_on, copy_of, row_count
 # %% ../../nbs/07_adabn.ipynb #0f31a7e8
 @contextmanager
 def _averaging(layer: nn.Module) -> Iterator[None]:
-    usual, seen = layer.momentum, 0
+    usual, seen, rows = layer.momentum, 0, 0
 
     def weigh(norm: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        nonlocal seen
-        seen += (rows := row_count(args or kwargs))
-        norm.momentum = rows / max(seen, 1)
+        nonlocal rows
+        rows = row_count(args or kwargs)
+        norm.momentum = rows / max(seen + rows, 1)
 
-    with layer.train().register_forward_pre_hook(weigh, with_kwargs=True):
+    def count(*_: object) -> None:  # only after a call that went through
+        nonlocal seen
+        seen += rows
+
+    before = layer.train().register_forward_pre_hook(weigh, with_kwargs=True)
+    with before, layer.register_forward_hook(count):
         yield
     layer.eval().momentum = usual
 
