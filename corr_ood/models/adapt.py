@@ -6,36 +6,17 @@
 __all__ = ['adabn']
 
 # %% ../../nbs/07_adabn.ipynb #8e06a1e3
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Iterable
+from contextlib import ExitStack
 
 import torch
 from torch import nn
 
 from ..errors import InputError
 from .calling import call_on, copy_of, row_count
+from .statistics import averaging
 
 # %% ../../nbs/07_adabn.ipynb #0f31a7e8
-@contextmanager
-def _averaging(layer: nn.Module) -> Iterator[None]:
-    usual, seen, rows = layer.momentum, 0, 0
-
-    def weigh(norm: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        nonlocal rows
-        rows = row_count(args or kwargs)
-        norm.momentum = rows / max(seen + rows, 1)
-
-    def count(*_: object) -> None:  # only after a call that went through
-        nonlocal seen
-        seen += rows
-
-    before = layer.train().register_forward_pre_hook(weigh, with_kwargs=True)
-    with before, layer.register_forward_hook(count):
-        yield
-    layer.eval().momentum = usual
-
-# %% ../../nbs/07_adabn.ipynb #3807ce98
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
@@ -51,7 +32,7 @@ def adabn(
     passes = 0
     with ExitStack() as stack, torch.no_grad():
         for layer in layers:
-            stack.enter_context(_averaging(layer))
+            stack.enter_context(averaging(layer))
         for x in batches:
             if row_count(x) > 1:  # a lone example has no variance
                 call_on(adapted, x)
